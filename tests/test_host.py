@@ -103,3 +103,15 @@ def test_own_load_is_not_foreign(tmp_path):
         pass
     stat.write_text("cpu 920 0 0 0\ncpu0 20 0 0 0\ncpu1 900 0 0 0\n")
     assert watch.foreign_cpus() == 0
+
+
+def test_ticks_that_land_in_every_up_phase_are_no_foreign_load(tmp_path):
+    stat = tmp_path / "stat"
+    stat.write_text("cpu0 0 0 0 0 0 0 0 0 0 0\n")
+    watch, start = CpuWatch([0], stat), time.monotonic()
+    time.sleep(0.3)
+    ticks = round((time.monotonic() - start) * os.sysconf("SC_CLK_TCK"))
+    stat.write_text(f"cpu0 {ticks} 0 0 {ticks} 0 0 0 0 0 0\n")
+    assert watch.foreign_cpus() < 0.25
+    stat.write_text(f"cpu0 {ticks} 0 0 0 0 0 0 0 0 0\n")
+    assert watch.foreign_cpus() > 0.25
