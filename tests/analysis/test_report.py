@@ -8,7 +8,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 from analysis.commands import heatsoak
-from analysis.synthetic import Fleet, campaign_of, simple
+from analysis.synthetic import HEALTHY, Fleet, campaign_of, simple
 from matplotlib.colors import to_hex
 
 from heatsoak.analysis import curves, experiments, fleet_plots, style
@@ -267,3 +267,43 @@ def test_the_members_of_a_combination_are_no_points_of_a_sweep(tmp_path):
         "triad: bandwidth 4 GB/s (size 1, a).",
         "triad: bandwidth 1 GB/s (size 9, b).",
     ]
+
+
+def pulse_trains():
+    """Two trains at 1 TFLOP/s when up, which do 1 and 4 GFLOP in their 2 s."""
+    fleet = Fleet(nodes=1, gpus=1)
+    for up, work in ((0.001, 1e9), (0.004, 4e9)):
+        record = fleet.record(next(fleet.points()))
+        (outcome,) = record.outcomes
+        outcome.work = {"flops": work / sum(outcome.batches[0].steps)}
+        outcome.figures = [Figure("flops", 1e12, "FLOP/s", "higher")]
+        yield replace(record, workload="pulse", point=f"p{work:.0f}", params={"up": up})
+
+
+def test_the_energy_of_work_is_not_power_over_a_rate_that_held_for_part_of_the_run(tmp_path):
+    (experiment,) = gather(campaign_of(tmp_path, pulse_trains())).experiments()
+    (plot,) = curves.against_energy(experiment)
+    joules = 2 * HEALTHY["power"][0]
+    marks = plot.figure.axes[0].collections[0].get_offsets()
+    assert sorted(marks[:, 0]) == pytest.approx([joules / 4e9, joules / 1e9], rel=0.02)
+    assert sorted(experiment.runs["label"]) == ["gemm (up 1 ms)", "gemm (up 4 ms)"]
+
+
+def test_a_load_of_a_set_time_that_counts_no_work_has_no_cost(tmp_path):
+    records = list(pulse_trains())
+    for record in records:
+        record.outcomes[0].work = {}
+    (experiment,) = gather(campaign_of(tmp_path, records)).experiments()
+    assert not list(curves.against_energy(experiment))
+
+
+def test_a_ratio_has_no_unit_and_a_reason_is_given_once(tmp_path):
+    records = list(pulse_trains())
+    for record, span_s in zip(records, (0.01, 0.02), strict=True):
+        (outcome,) = record.outcomes
+        outcome.window = replace(outcome.window, end=outcome.window.start + span_s)
+        outcome.figures.append(Figure("slowdown", 1.13, "1"))
+    campaign = campaign_of(tmp_path, [replace(each, workload="gemm") for each in records])
+    build(campaign)
+    assert ">1.13<" in text(campaign)
+    assert re.findall(r"Not known[^:]*", text(campaign)) == ["Not known for the GPU in 2 runs"]

@@ -1,7 +1,7 @@
 """An experiment's own plots: each figure against its axes, and speed against energy."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from heatsoak.analysis import style, words
+from heatsoak.analysis.energy import PER_JOULE
 from heatsoak.analysis.sections import Plot
-from heatsoak.analysis.tables import Experiment, size_unit
-from heatsoak.outcomes import RATE_UNITS
+from heatsoak.analysis.tables import Experiment
 from heatsoak.plan.answers import Layout
 
 MOST_METRICS = 4
@@ -94,15 +94,15 @@ def _positions(values: "pd.Series[Any]") -> "pd.Series[float] | None":
     return None if numbers.isna().any() or pd.api.types.is_bool_dtype(values) else numbers
 
 
-def _levels(rows: pd.DataFrame, axes: list[str], unit: str = "") -> tuple[Any, list[str]]:
+def _levels(
+    rows: pd.DataFrame, axes: list[str], units: Mapping[str, str] = {}
+) -> tuple[Any, list[str]]:
     """A number for each row's combination of `axes`, and each combination's name."""
     if not axes:
         return np.zeros(len(rows), int), [""]
     code = rows.groupby(axes, sort=_positions(rows[axes[0]]) is not None, dropna=False).ngroup()
     first = rows[axes].groupby(code).first()
-    if unit and "size" in axes:
-        first["size"] = [words.quantity(size, unit) for size in first["size"]]
-    return code.to_numpy(), [words.setting(row) or "none" for row in words.rows(first)]
+    return code.to_numpy(), [words.setting(row, units) or "none" for row in words.rows(first)]
 
 
 def _colours(experiment: Experiment, axes: list[str], names: list[str]) -> list[Any]:
@@ -142,12 +142,12 @@ def _bars(
 def _curves(
     experiment: Experiment, rows: pd.DataFrame, roles: _Roles, metric: str, unit: str
 ) -> Plot:
-    bytewise = size_unit(experiment.workload)
+    units = experiment.units
     meaning = _SIZES.get(experiment.workload, "") * (roles.x == "size")
     marks = pd.DataFrame({"value": rows["value"]})
     names = {}
     for role, axes in (("colour", roles.colour), ("marker", roles.marker), ("panel", roles.facets)):
-        marks[role], names[role] = _levels(rows, axes, bytewise)
+        marks[role], names[role] = _levels(rows, axes, units)
     numbers, ticks = _positions(rows[roles.x]), None
     if numbers is None:
         marks["x"], ticks = _levels(rows, [roles.x])
@@ -177,7 +177,7 @@ def _curves(
     for panel, ax in enumerate(grid.flat):
         ax.set_visible(panel < len(panels))
         style.label(ax.yaxis, metric, unit, log=wide)
-        _x_axis(ax, roles.x, np.unique(marks["x"]), ticks, bytewise * (roles.x == "size"), across)
+        _x_axis(ax, roles.x, np.unique(marks["x"]), ticks, units.get(roles.x, ""), across)
         ax.label_outer()
         if panel + across >= len(panels):
             ax.tick_params(labelbottom=True)
@@ -248,22 +248,25 @@ def _legend(
 def against_energy(experiment: Experiment) -> Iterator[Plot]:
     """A mark for each device and point: its speed, and the energy that its work took."""
     summary, keys = experiment.summary, ["point", "host", "device_id", "case"]
-    sensed = summary[summary["metric"].isin(["power", "energy"]) & (summary["median"] > 0)]
-    costs = sensed.pivot_table("median", keys, "metric").reindex(columns=["power", "energy"])
-    marks = summary[summary["main"] & (summary["median"] > 0)]
-    marks = marks.join(costs.add_prefix("cost "), on=keys, how="inner") if len(costs) else marks[:0]
-    for (metric, unit), rows in list(marks.groupby(["metric", "unit"], sort=False))[:MOST_METRICS]:
-        rate = metric in RATE_UNITS and unit == RATE_UNITS[str(metric)]
-        cost = rows["cost power"] / rows["median"] if rate else rows["cost energy"]
-        rows, cost = rows[cost.notna()], cost.dropna()
+    known = summary[summary["median"] > 0]
+    # Not power over rate: a pulse's rate, or a program's own, holds for only a part of the run.
+    # A load that lasts a set time has an energy that is neither better nor worse, and no cost.
+    costs = known[known["better"].isin(["lower", "higher"])].set_index(keys)
+    groups = known[known["main"]].groupby(["metric", "unit"], sort=False)
+    for (metric, unit), rows in list(groups)[:MOST_METRICS]:
+        per_joule, _ = PER_JOULE.get(str(metric), ("", ""))
+        rate = (costs["metric"] == per_joule).any()
+        spent = costs.loc[costs["metric"] == (per_joule if rate else "energy"), "median"]
+        rows = rows.join(spent.rename("spent"), on=keys, how="inner")
         if len(rows) < 2:
             continue
+        cost = 1 / rows["spent"] if rate else rows["spent"]
         who = "model" if rows["device_name"].nunique() > len(style.DEVICES) else "device_name"
         (code, names), (shape, labels) = _levels(rows, [who]), _levels(rows, ["label"])
         labels = [words.inner(label, experiment.name) for label in labels]
         if len(labels) > len(_MARKS):  # a sweep's sizes are too many to mark
             others = [axis for axis in experiment.axes if axis not in ("size", "device")]
-            shape, labels = _levels(rows, others)
+            shape, labels = _levels(rows, others, experiment.units)
         colours, shapes = _colours(experiment, [who], names), _MARKS[: len(labels)]
         drawing, ax = style.figure()
         few = len(labels) <= len(_MARKS)

@@ -21,7 +21,7 @@ TOTAL = "total"
 DISAGREES = "DISAGREES"  # in the note of a gauge that its counter contradicts
 NUMBERS = ("energy", "uncertainty", "energy_above_idle", "power", "peak_power", "idle_power")
 BUSY_PERCENT = 20  # a device with more load than this gives no idle baseline
-_PER_JOULE = {"flops": ("flops_per_joule", "FLOP/J"), "bandwidth": ("bytes_per_joule", "B/J")}
+PER_JOULE = {"flops": ("flops_per_joule", "FLOP/J"), "bandwidth": ("bytes_per_joule", "B/J")}
 _SCOPES: dict[Part, str] = {
     "node": "the whole node",
     "platform": "the CPU and what else the board's maker includes",
@@ -109,7 +109,7 @@ def figures(record: Record, outcome: Outcome) -> list[Figure]:
     ]
     steps = sum(sum(each.steps) for each in outcome.batches if each.phase == window.name)
     for rate, work in outcome.work.items():
-        metric, unit = _PER_JOULE.get(rate, (f"{rate}_per_joule", "1/J"))
+        metric, unit = PER_JOULE.get(rate, (f"{rate}_per_joule", "1/J"))
         if parent:
             found.append(
                 Figure(metric, None, unit, "higher", "a MIG slice has no sensor of its own")

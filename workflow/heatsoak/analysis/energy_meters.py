@@ -49,7 +49,7 @@ class Meter(ABC):
         step_s = self._resolution_s(start, end)
         if end - start < FEWEST_STEPS * step_s * (1 - 1e-9):
             raise NoFigure(
-                f"{show_seconds(end - start)} is too short for {channel.source}, which gives "
+                f"the phase is too short for {channel.source}, which gives "
                 f"a new value every {show_seconds(step_s)}"
             )
         first, last = int(t.searchsorted(start, "right")) - 1, int(t.searchsorted(end)) - 1

@@ -6,7 +6,7 @@ import pandas as pd
 
 from heatsoak.analysis import checks, coverage, curves, fleet_plots, sections, timeline, words
 from heatsoak.analysis.sections import Plot, Section, Table
-from heatsoak.analysis.tables import DEVICE, Experiment, Tables, size_unit
+from heatsoak.analysis.tables import DEVICE, Experiment, Tables
 from heatsoak.analysis.verdicts import Verdicts
 from heatsoak.plan.answers import Layout, Plots
 
@@ -63,16 +63,14 @@ def describe(experiment: Experiment, verdicts: Verdicts, plots: Plots) -> list[S
 def _gaps(experiment: Experiment) -> list[str]:
     """Why figures are missing, said once for each reason."""
     figures = experiment.measurements
-    blank = figures[figures["value"].isna() & checks.tests_hardware(figures)].drop_duplicates(
-        ["metric", "device", "note"]
-    )
+    blank = figures[figures["value"].isna() & checks.tests_hardware(figures)]
     sentences = []
     for note, rows in list(blank.groupby("note", sort=False))[:4]:
-        metrics = words.listing(rows["metric"].str.replace("_", " "))
-        kinds = words.listing(filter(None, rows["device"].str.upper()))
-        sentences.append(
-            f"Not known{f' for the {kinds}' * bool(kinds)}: {metrics}. Reason: {note}."
-        )
+        metrics = words.listing(each.replace("_", " ") for each in rows["metric"].unique())
+        kinds = words.listing(each.upper() for each in rows["device"].unique() if each)
+        where = f" for the {kinds}" * bool(kinds)
+        runs = words.plural(rows["run"].nunique(), "run")
+        sentences.append(f"Not known{where} in {runs}: {metrics}. Reason: {note}.")
     return sentences
 
 
@@ -86,10 +84,7 @@ def _table(experiment: Experiment, verdicts: Verdicts) -> Table:
         .sort_index()
     )
     table = main[[*keys, "device_name", *experiment.axes, "metric", "n"]].copy()
-    units = {
-        "size": size_unit(experiment.workload) or "exact",
-        "deviation": "share",
-    }
+    units = {"size": "exact", **experiment.units, "deviation": "share"}
     shown = [
         "device_name",
         *(

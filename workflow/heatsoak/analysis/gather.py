@@ -9,10 +9,10 @@ from typing import IO, Any
 
 import pandas as pd
 
-from heatsoak import records, spools, units
+from heatsoak import records, spools
 from heatsoak.analysis import samples, shares, words
 from heatsoak.analysis.rows import ORIGIN, STATE, Rows, numeric
-from heatsoak.analysis.tables import DEVICE, KEYS, NAMES, Tables, size_unit, varying
+from heatsoak.analysis.tables import DEVICE, KEYS, NAMES, Tables, axis_units, varying
 from heatsoak.analysis.words import Row
 from heatsoak.campaign import Campaign
 from heatsoak.errors import RecordError
@@ -167,16 +167,14 @@ def _labels(runs: pd.DataFrame, axes: list[str], asked: list[Row]) -> "pd.Series
     for name, rows in runs.groupby("experiment", sort=False):
         if shown := varying(rows, ["device", "size", *axes]):
             values = rows[shown].astype(object)
-            if "size" in shown and size_unit(rows["workload"].iloc[0]):
-                values["size"] = (
-                    values["size"].map(units.show_bytes, na_action="ignore").astype(object)
-                )
+            unit_of = axis_units(rows["workload"].iloc[0])
             for axis in shown:  # where `auto` was never resolved, say so
                 if (blank := values[axis].isna()).any():
                     values.loc[blank, axis] = [asked[run].get(axis) for run in rows.index[blank]]
             cells = list(values.itertuples(index=False, name=None))
             texts = {
-                cell: words.setting(dict(zip(shown, cell, strict=True))) for cell in set(cells)
+                cell: words.setting(dict(zip(shown, cell, strict=True)), unit_of)
+                for cell in set(cells)
             }
             labels[rows.index] = [f"{name} ({texts[cell]})".removesuffix(" ()") for cell in cells]
     return labels.infer_objects()

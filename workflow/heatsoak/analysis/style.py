@@ -117,7 +117,7 @@ def label(axis: Axis, name: str, unit: str = "", log: bool = False) -> None:
         axis.set_major_formatter(EngFormatter(unit))
     else:
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-        name = f"{name} ({'°C' if unit == 'degC' else unit})" if unit else name
+        name = f"{name} ({words.symbol(unit)})".removesuffix(" ()")
     axis.set_label_text(text(name))
 
 

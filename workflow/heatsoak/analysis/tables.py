@@ -106,6 +106,11 @@ class Experiment:
     def workload(self) -> str:
         return str(self.runs["workload"].iloc[0])
 
+    @property
+    def units(self) -> dict[str, str]:
+        """Of its axes, where they have one."""
+        return axis_units(self.workload)
+
     @cached_property
     def axes(self) -> list[str]:
         """The columns, among `device`, `size` and the parameters, that take several values."""
@@ -143,9 +148,14 @@ class Experiment:
         return table.iloc[rows[0] : rows[-1] + 1] if adjacent else table.iloc[rows]
 
 
-def size_unit(workload: str) -> str:
-    """'B' where `size` counts bytes."""
-    return "B" if workload in ("transfer", "calls", "comm_scope") else ""
+def axis_units(workload: str) -> dict[str, str]:
+    """The axes that count bytes or seconds. Those of a user's program may mean anything."""
+    if workload == "command":
+        return {}
+    found = dict.fromkeys(["duration", "warmup", "up", "down"], "s")
+    if workload in ("transfer", "calls", "comm_scope"):
+        found |= dict.fromkeys(["size", "chunk", "stride"], "B")
+    return found
 
 
 def unit_key(unit: str) -> str:

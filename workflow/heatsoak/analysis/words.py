@@ -29,6 +29,11 @@ def takes_prefix(unit: str) -> bool:
     return unit in _PREFIXED
 
 
+def symbol(unit: str) -> str:
+    """A unit as it is written for people. That of a ratio, 1, is not written."""
+    return {"degC": "°C", "1": ""}.get(unit, unit)
+
+
 def quantity(value: Any, unit: str = "") -> str:
     """'52.7 TFLOP/s', '1.5 GiB', '81 °C' or '1,520 steps/s'. A missing value is 'n/a'."""
     if pd.isna(value):
@@ -42,7 +47,7 @@ def quantity(value: Any, unit: str = "") -> str:
     if takes_prefix(unit):
         return units.show(value, unit)
     number = f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
-    return f"{number} {'°C' if unit == 'degC' else unit}".strip()
+    return f"{number} {symbol(unit)}".strip()
 
 
 def percent(fraction: float, signed: bool = False) -> str:
@@ -54,18 +59,18 @@ def title(column: str) -> str:
     return "device" if column == "device_name" else column.removeprefix("param_")
 
 
-def level(value: Any) -> str:
+def level(value: Any, unit: str = "") -> str:
     """One value of an axis: 4096 rather than 4096.0, and nothing for a missing one."""
     if pd.isna(value):
         return ""
     if isinstance(value, Real) and not isinstance(value, bool):
-        return f"{float(value):.15g}"
+        return quantity(value, unit) if unit else f"{float(value):.15g}"
     return str(value)
 
 
-def setting(axes: Mapping[Any, Any]) -> str:
+def setting(axes: Mapping[Any, Any], unit_of: Mapping[str, str] = {}) -> str:
     """'gpu, size 8192, fp64': a word speaks for itself, and a number needs its axis's name."""
-    shown = {title(axis): level(value) for axis, value in axes.items()}
+    shown = {title(axis): level(value, unit_of.get(axis, "")) for axis, value in axes.items()}
     return ", ".join(
         text
         if axis in _PLAIN and (text[0].isalpha() or axis in ("device", "label"))

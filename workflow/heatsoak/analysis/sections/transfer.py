@@ -100,7 +100,7 @@ def _points(experiment: Experiment) -> pd.DataFrame:
     others = [x for x in experiment.tables.axes if x not in ("size", "src", "dst", *_PLACES)]
     for axis in varying(points, others):
         if (points.groupby("setting")[axis].nunique(dropna=False) > 1).any():
-            said = (words.setting({axis: value}) for value in points[axis])
+            said = (words.setting({axis: value}, experiment.units) for value in points[axis])
             points["setting"] += [f", {text}" * bool(text) for text in said]
     return points.sort_values("size", kind="stable")
 
