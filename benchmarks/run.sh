@@ -26,8 +26,8 @@ sampling() {
     python3 benchmarks/sampling.py cost --hws "$peers/hws-sample" --only gpu &&
         python3 benchmarks/sampling.py cost --hws "$peers/hws-sample" &&
         python3 benchmarks/sampling.py energy &&
-        python3 benchmarks/sampling.py slowdown --device gpu &&
-        python3 benchmarks/sampling.py slowdown --device cpu
+        python3 benchmarks/sampling.py slowdown --device gpu --seconds 0.25 --repeats 40 &&
+        python3 benchmarks/sampling.py slowdown --device cpu --seconds 0.25 --repeats 40
 }
 transfers() {
     python3 benchmarks/transfers.py --nvbandwidth "$peers/nvbandwidth" --comm-scope "$peers/comm_scope"
