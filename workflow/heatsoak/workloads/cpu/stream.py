@@ -32,6 +32,7 @@ from heatsoak.workloads.stream import ITEM_BYTES, KERNELS, SCALAR, Stream
 
 COPY, SCALE, ADD, TRIAD, DOT = (kernel.code for kernel in KERNELS.values())
 LINE_BYTES = 64
+_PAGE_LINES = 4096 // LINE_BYTES
 _CHECKED_AT_ONCE = 2**15  # small, since malloc keeps that much for each thread afterwards
 _SUMMED_AT_ONCE = 8192
 
@@ -79,6 +80,10 @@ def _kernel(code: int, out_of_cache: bool) -> Callable[..., tuple[int, int]]:
     def sweep(gate: Array, steps: int, out: Array, x: Array, y: Array) -> tuple[int, int]:
         per_line = LINE_BYTES * 8 // np.finfo(x.dtype).bits
         padded = (x.size + per_line - 1) // per_line * per_line
+        lines = padded // per_line
+        # A Xeon core fetches more from memory in two places at once. They lie half a page out of
+        # step, since a load waits for an earlier store to the same place in another page.
+        half = max(0, lines // (2 * _PAGE_LINES) * _PAGE_LINES - _PAGE_LINES // 2) * out_of_cache
         meet(gate, 1)
         start = now_ns()
         for step in range(steps):
@@ -91,7 +96,10 @@ def _kernel(code: int, out_of_cache: bool) -> Callable[..., tuple[int, int]]:
                     total += part
                 out[0] = total
             else:
-                for line in range(padded // per_line):
+                for line in range(half):
+                    _line(code, out_of_cache, out, x, y, line * per_line)
+                    _line(code, out_of_cache, out, x, y, (half + line) * per_line)
+                for line in range(2 * half, lines):
                     _line(code, out_of_cache, out, x, y, line * per_line)
             _forget_memory()
             if out_of_cache:
