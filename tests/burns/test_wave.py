@@ -94,6 +94,12 @@ def test_figures_cover_every_edge_though_only_the_first_are_kept(monkeypatch):
     assert not outcome.warnings
 
 
+@pytest.mark.parametrize("slices", range(4, 12))
+def test_a_falling_edge_that_is_always_later_than_a_rising_one_is_no_drift(slices):
+    device = Scripted(Wave(100 * MS, 100 * MS), late=lambda due: due // (100 * MS) % 2 * 4000)
+    assert device.figures(slices)[0]["drift"] == 0
+
+
 def test_one_edge_has_no_drift():
     assert Scripted(Wave(S, S)).figures(2)[0]["drift"] is None
 

@@ -184,7 +184,8 @@ class Pulses(Load, ABC):
         p99_bin = np.searchsorted(self._histogram.cumsum(), 0.99 * count)
         p99_ns = min(float(np.expm1(p99_bin / _BINS_PER_E)), self._latest_ns)
         drift_s = None
-        if few := min(_DRIFT_EDGES, count // 2):
+        # As many rising edges as falling ones, since the two differ in their delay.
+        if few := min(_DRIFT_EDGES, count // 4 * 2):
             late, early = list(self._last_errors)[-few:], (came - due)[:few]
             drift_s = float(np.median(late) - np.median(early)) / 1e9
         up_s = sum(each.up_ns for each in scored) / 1e9
@@ -193,7 +194,7 @@ class Pulses(Load, ABC):
             Figure("flops", rate, "FLOP/s", "higher", "" if up_s else "no up phase was measured"),
             Figure("edge_error", p99_ns / 1e9, "s"),
             Figure("worst_edge_error", self._latest_ns / 1e9, "s"),
-            Figure("drift", drift_s, "s", note="" if few else "needs two edges"),
+            Figure("drift", drift_s, "s", note="" if few else "needs four edges"),
         ]
         if p99_ns > min(self._wave.up_ns, self._wave.down_ns) / 4:
             outcome.warnings.append("over 1% of the edges were late by a quarter of a phase")
