@@ -49,7 +49,7 @@ def test_a_healthy_fleet_passes(tmp_path):
         ({"pcie_width": 8}, "a narrower PCIe link (x8 against x16)"),
         ({"memory_clock": 1.6e9}, "a lower memory clock (1600 MHz against 2619 MHz)"),
         ({"foreign_load": 1}, "foreign load"),
-        ({"foreign_load": 0.1}, "none shows in the telemetry"),
+        ({"foreign_load": 0.1}, "foreign load"),
         ({}, "none shows in the telemetry"),
     ],
 )

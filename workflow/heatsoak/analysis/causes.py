@@ -9,7 +9,6 @@ from heatsoak.analysis.words import quantity
 
 HOTTER = 5.0  # degrees; healthy GPUs of one node differ by a few
 SLOWER = 0.98  # clocks move in steps of about 1%
-FOREIGN = 0.5  # processes on a GPU, or percent of the CPUs: the sampler itself takes less
 _UNITS = {"clock": "Hz", "memory_clock": "Hz", "temperature": "degC", "power_limit": "W"}
 
 
@@ -41,7 +40,7 @@ def explain(device: Mapping[str, float], peers: Mapping[str, float], throttled: 
     ]
     if own["memory_clock"] < SLOWER * usual["memory_clock"]:
         causes.append(f"a lower memory clock ({against('memory_clock')})")
-    if own["foreign_load"] >= FOREIGN:
+    if own["foreign_load"] > 0:
         causes.append("foreign load (other processes used it during the run)")
     if own["threads"] < usual["threads"]:
         causes.append(f"fewer threads ({own['threads']:.0f} against {usual['threads']:.0f})")

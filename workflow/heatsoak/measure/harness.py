@@ -210,8 +210,9 @@ class _Round:
         self, lane: Lane, outcome: Outcome, foreign_cpus: float, others_before: int | None
     ) -> None:
         if not lane.device.startswith("gpu"):
-            outcome.details["foreign_load"] = round(100 * foreign_cpus / len(self._cpus), 1)
+            outcome.details["foreign_load"] = 0.0
             if foreign_cpus > _FOREIGN_CPUS:
+                outcome.details["foreign_load"] = round(100 * foreign_cpus / len(self._cpus), 2)
                 outcome.warnings.append(
                     f"foreign load: other processes kept {foreign_cpus:.1f} of the "
                     f"{len(self._cpus)} measured CPUs busy"
