@@ -136,7 +136,8 @@ class Fleet:
 
     def _outcome(self, device_id, slot, work, rate, window):
         ends = np.arange(window.start + 0.05, window.end, 0.05)
-        elapsed_s = work / rate * (1 + 0.003 * self.random.standard_normal(len(ends)))
+        steps = int(0.05 * rate / work) + 1
+        elapsed_s = steps * work / rate * (1 + 0.003 * self.random.standard_normal(len(ends)))
         return Outcome(
             "gpu",
             device_id,
@@ -148,7 +149,7 @@ class Fleet:
             ],
             window=window,
             work={"flops": work},
-            batches=[Batches("measure", ends.tolist(), [1] * len(ends), elapsed_s.tolist())],
+            batches=[Batches("measure", ends.tolist(), [steps] * len(ends), elapsed_s.tolist())],
         )
 
 

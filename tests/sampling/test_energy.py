@@ -140,8 +140,24 @@ def test_only_an_idle_device_gives_a_baseline(load, above):
     assert ("busy" in row.reason) == (above is None)
 
 
+def test_a_stale_counter_after_a_hotter_run_is_no_disagreement():
+    t = np.array([0.0, 0.8])
+    stale = counter("g", burst(t - [0.09, 0], -1, -0.01), t, "gpu", update_s=0.1)
+    watts = np.where(FINE < -0.01, 500, 100)
+    assert "DISAGREES" not in rows(gauge("g", watts, FINE), stale, span=(0, 0.8))["g"].note
+
+
+def test_the_energy_of_untimed_steps_is_not_charged_to_the_work():
+    batches = [Batches("measure", [11], [30], [1.0])]
+    copies = Outcome("gpu", "g", work={"bandwidth": 1e9}, batches=batches)
+    found = by_metric(trace_of(gauge("g", 300, FINE)), copies)
+    assert found["energy"].value == pytest.approx(3000)
+    assert found["bytes_per_joule"].value is None
+    assert "untimed" in found["bytes_per_joule"].note
+
+
 def test_work_per_joule_counts_the_steps_of_the_window():
-    batches = [Batches("warmup", steps=[99]), Batches("measure", steps=[10, 20])]
+    batches = [Batches("warmup", steps=[99]), Batches("measure", [4, 11], [10, 20], [3, 7])]
     burn = Outcome("gpu", "g", work={"flops": 1e12}, batches=batches)
     trace = trace_of(gauge("g", 300, FINE), gauge("other", 100, FINE))
     found = by_metric(trace, burn)

@@ -22,6 +22,7 @@ DISAGREES = "DISAGREES"  # in the note of a gauge that its counter contradicts
 NUMBERS = ("energy", "uncertainty", "energy_above_idle", "power", "peak_power", "idle_power")
 BUSY_PERCENT = 20  # a device with more load than this gives no idle baseline
 PER_JOULE = {"flops": ("flops_per_joule", "FLOP/J"), "bandwidth": ("bytes_per_joule", "B/J")}
+_TIMED = 0.9  # the least share of a phase whose energy may be called that of its work
 _SCOPES: dict[Part, str] = {
     "node": "the whole node",
     "platform": "the CPU and what else the board's maker includes",
@@ -107,13 +108,19 @@ def figures(record: Record, outcome: Outcome) -> list[Figure]:
         Figure("peak_power", row.peak_power, "W", None, note),
         Figure("energy_above_idle", row.energy_above_idle, "J", better, above),
     ]
-    steps = sum(sum(each.steps) for each in outcome.batches if each.phase == window.name)
+    scored = [each for each in outcome.batches if each.phase == window.name]
+    steps = sum(sum(each.steps) for each in scored)
+    obstacle = ""
+    if parent:
+        obstacle = "a MIG slice has no sensor of its own"
+    elif row.energy and sum(sum(x.elapsed_s) for x in scored) < _TIMED * (
+        window.end - window.start
+    ):
+        obstacle = f"untimed steps, such as preparation, took over {1 - _TIMED:.0%} of the phase"
     for rate, work in outcome.work.items():
         metric, unit = PER_JOULE.get(rate, (f"{rate}_per_joule", "1/J"))
-        if parent:
-            found.append(
-                Figure(metric, None, unit, "higher", "a MIG slice has no sensor of its own")
-            )
+        if obstacle:
+            found.append(Figure(metric, None, unit, "higher", obstacle))
         elif steps:
             value = work * steps / row.energy if row.energy else None
             found.append(Figure(metric, value, unit, "higher", note))
@@ -188,7 +195,10 @@ class _Domain:
                 integral = gauge.joules(covered.item(first), covered.item(last))
                 share = (covered[last] - covered[first]) / (t[last] - t[first])
                 counted = (values[last] - values[first]) * share
-                slack = integral.uncertainty + integral.peak_w * counter.channel.update_s
+                # The counter's first reading may date from the run before.
+                age_s = counter.channel.update_s
+                peak_w = max(integral.peak_w, gauge.highest_w(t[first] - age_s, t[last]))
+                slack = integral.uncertainty + peak_w * age_s
                 if slack < integral.value / 2:
                     off = (counted - integral.value) / integral.value
                     excess = max(0.0, float(abs(off) - slack / integral.value))
