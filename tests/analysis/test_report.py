@@ -307,3 +307,23 @@ def test_a_ratio_has_no_unit_and_a_reason_is_given_once(tmp_path):
     build(campaign)
     assert ">1.13<" in text(campaign)
     assert re.findall(r"Not known[^:]*", text(campaign)) == ["Not known for the GPU in 2 runs"]
+
+
+def test_a_lone_device_that_overheats_has_its_verdict_in_the_report(tmp_path):
+    hot = Outcome("cpu", "cpu", status="failed", reason="reached 99 °C", at_fault=True)
+    build(campaign := campaign_of(tmp_path, [simple(outcomes=[hot])]))
+    assert "<h2>Verdicts" in text(campaign)
+    assert "No device has a verdict" not in text(campaign)
+
+
+def test_the_methods_give_the_time_measured_and_say_what_was_warmed_up(tmp_path):
+    fleet = Fleet(nodes=1, gpus=1, duration_s=0.5)
+    record = fleet.record(next(fleet.points()))
+    records = [
+        replace(record, params={"duration": 9, "warmup": 0.1}),
+        replace(record, experiment="c", point="c", workload="calls", params={"duration": 9}),
+        simple(workload="command", params={"warmup": "long"}),
+    ]
+    build(campaign := campaign_of(tmp_path, records))
+    assert "measured for 500 ms;" in text(campaign)
+    assert "A warm-up of 100 ms came first for gemm." in text(campaign)

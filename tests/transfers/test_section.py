@@ -111,3 +111,11 @@ def test_gpu_pairs_make_a_matrix_and_a_narrow_link_a_finding(tmp_path):
 
 def test_an_experiment_without_a_result_has_no_section(tmp_path):
     assert section(tmp_path, [({}, [Outcome("", status="skipped", reason="no GPU")])]) is None
+
+
+def test_the_best_share_of_the_link_need_not_be_at_the_largest_size(tmp_path):
+    points = [
+        ({"src": "pinned", "size": size}, [outcome(size, 0, peak)])
+        for size, peak in ((2**29, 50.4e9), (2**30, 40e9))
+    ]
+    assert "reaches 80.0% of" in section(tmp_path, points).sentences[0]

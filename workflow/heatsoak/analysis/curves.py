@@ -248,7 +248,7 @@ def _legend(
 def against_energy(experiment: Experiment) -> Iterator[Plot]:
     """A mark for each device and point: its speed, and the energy that its work took."""
     summary, keys = experiment.summary, ["point", "host", "device_id", "case"]
-    known = summary[summary["median"] > 0]
+    known = summary[summary["median"] > 0].sort_values("size", kind="stable")
     # Not power over rate: a pulse's rate, or a program's own, holds for only a part of the run.
     # A load that lasts a set time has an energy that is neither better nor worse, and no cost.
     costs = known[known["better"].isin(["lower", "higher"])].set_index(keys)

@@ -33,6 +33,7 @@ def highlights(experiment: Experiment) -> list[str]:
         notes = [
             f"best of {len(points)} points" * (len(points) > 1),
             words.inner(rows["label"].iloc[0], experiment.name),
+            "within up phases" * (experiment.workload == "pulse"),
             f"median of {count} devices" * (count > 1),
         ]
         note = "; ".join(filter(None, notes))
@@ -67,7 +68,9 @@ def _gaps(experiment: Experiment) -> list[str]:
     sentences = []
     for note, rows in list(blank.groupby("note", sort=False))[:4]:
         metrics = words.listing(each.replace("_", " ") for each in rows["metric"].unique())
-        kinds = words.listing(each.upper() for each in rows["device"].unique() if each)
+        kinds = words.listing(
+            each.partition(":")[0].upper() for each in rows["device"].unique() if each
+        )
         where = f" for the {kinds}" * bool(kinds)
         runs = words.plural(rows["run"].nunique(), "run")
         sentences.append(f"Not known{where} in {runs}: {metrics}. Reason: {note}.")

@@ -48,6 +48,8 @@ Settings = TypeVar("Settings", bound=BaseModel)
 def assumptions(tables: Tables) -> list[str]:
     """What was taken for granted of a CSV file's metrics, so that people can check it."""
     metrics = tables.measurements.drop_duplicates(["metric", "better", "judged"])
+    judged = metrics.loc[metrics["judged"], "metric"]
+    metrics = metrics[metrics["judged"] | ~metrics["metric"].isin(judged)]
     ways = metrics["better"].radd("Taken as better when ").where(metrics["judged"], "Not judged")
     return [f"{way}: {words.listing(names)}." for way, names in metrics["metric"].groupby(ways)]
 

@@ -13,6 +13,7 @@ _WORKLOADS = {
     "gemm": "A GEMM of order N counts as 2N³ operations.",
     "stream": "Bytes are counted as STREAM counts them, without write-allocate traffic.",
 }
+_SETTINGS = {"timer": "Timers", "prepare": "Untimed preparation", "library": "Libraries"}
 _INTERVALS = {
     "Student's t": "for two to five repeats it is Student's t interval of their logarithms, which "
     "assumes log-normal noise",
@@ -26,7 +27,7 @@ def paragraph(tables: Tables, verdicts: Verdicts, rules: Accept, compared: bool)
     ok = tables.runs[tables.runs["status"] == "ok"]
     if ok.empty:
         return "Nothing was measured."
-    sentences = [*_runs(ok), *_sensors(tables, ok)]
+    sentences = [*_runs(ok), *_timing(tables, ok), *_sensors(tables, ok)]
     if methods := [
         text for name, text in _INTERVALS.items() if (tables.summary["ci_method"] == name).any()
     ]:
@@ -61,7 +62,7 @@ def _values(runs: pd.DataFrame, column: str) -> list[str]:
 
 
 def _durations(runs: pd.DataFrame, column: str) -> str:
-    seconds = pd.to_numeric(pd.Series(_values(runs, column)), errors="coerce").dropna()
+    seconds = pd.to_numeric(runs[column]).dropna()
     ends = (words.quantity(end, "s") for end in (seconds.min(), seconds.max()))
     return " to ".join(dict.fromkeys(ends)) if len(seconds) else ""
 
@@ -83,15 +84,22 @@ def _runs(ok: pd.DataFrame) -> Iterator[str]:
     times = " to ".join(dict.fromkeys(map(str, [repeats.min(), repeats.max()])))
     yield f"Measurements were made with heatsoak {version} on {where} ({days}, UTC)."
     yield f"Each point was run {'once' if times == '1' else f'{times} times'}."
-    if duration := _durations(own, "duration"):
-        warmup = _durations(own, "warmup")
-        after = f", after a warm-up of {warmup}" * bool(warmup)
-        yield f"Timed loads were measured for {duration}{after}; set-up is outside all figures."
     if checked := [name for name in _WORKLOADS if (own["workload"] == name).any()]:
         yield f"The results of {words.listing(checked)} were checked against a reference."
         yield from (_WORKLOADS[name] for name in checked)
-    for column, name in (("timer", "Timers"), ("library", "Libraries")):
-        if values := _values(own, column):
+
+
+def _timing(tables: Tables, ok: pd.DataFrame) -> Iterator[str]:
+    """Of built-in loads. A user's program may have axes of the same names."""
+    own = ok[ok["started"].notna() & ~ok["workload"].isin(["command", "doctor"])]
+    figures = tables.measurements[["run", "elapsed_s"]]
+    if duration := _durations(figures[figures["run"].isin(own.index)], "elapsed_s"):
+        yield f"Timed loads were measured for {duration}; set-up is outside all figures."
+    if "warmup" in own and len(warmed := own[pd.to_numeric(own["warmup"]) > 0]):
+        loads = words.listing(warmed["workload"].unique())
+        yield f"A warm-up of {_durations(warmed, 'warmup')} came first for {loads}."
+    for column, name in _SETTINGS.items():
+        if (values := _values(own, column)) and values != ["none"]:
             yield f"{name}: {words.listing(values)}."
 
 

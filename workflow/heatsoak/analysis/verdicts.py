@@ -142,7 +142,7 @@ def judge(tables: Tables, rules: Accept) -> Verdicts:
         names["device_name"] = names["device_name"] or key[1]
         counts = {"count": max(1, unmeasured), "measured": measured, "unjudged": unjudged}
         # A run that gave no result is one thing, and a finding about the hardware another.
-        found = any(not fault.label for fault in faults[key])
+        found = any(not fault.label or fault.verdict == "fail" for fault in faults[key])
         devices.append(own[0] | names | counts | {"faulty": found})
         rows += sorted(own, key=lambda row: row["metric"])
     columns = [*_CSV, "device_name", "model", "worse", "count", "measured", "unjudged", "faulty"]

@@ -122,7 +122,8 @@ def _row(train: Train) -> dict[str, object]:
 def _sentences(rows: pd.DataFrame) -> Iterator[str]:
     yield (
         f"In every train, 99% of the edges came within "
-        f"{words.quantity(rows['edge_error'].max(), 's')} of the schedule."
+        f"{words.quantity(rows['edge_error'].max(), 's')} of the schedule. Rates are those "
+        "within the up phases."
     )
     fast = rows[rows[["up", "down"]].min(axis=1) < _FEWEST * rows["sensor_period"]]
     for up, down, sensor_s in dict.fromkeys(words.tuples(fast, ["up", "down", "sensor_period"])):
@@ -157,6 +158,7 @@ def _overlay(train: Train, power: Series, colour: str) -> tuple[Figure, str]:
         keys["power limit"] = {"color": "#777777", "linestyle": "--"}
     steps = np.append(train.edges[shown], end) - start
     ax.stairs(train.levels[shown] * top, steps, fill=True, color="#d9d9d9")
+    ax.stairs(train.levels[shown] * top, steps, color="#bbbbbb")  # a phase may be under a pixel
     ax.set(xlim=(-margin, end - start + margin), ylim=(0, None))
     style.label(ax.xaxis, "since the first edge", "s")
     style.label(ax.yaxis, "power", "W")

@@ -44,8 +44,8 @@ def describe(experiment: Experiment) -> Section | None:
         section.files["transfer_curves"], section.replaces_plot = curves, True
         section.plots.append(_plot_curves(sweeps))
         section.tables.append(_table(_CURVES, curves.sort_values("peak")))
-    if largest["link_share"].notna().any():
-        best = next(words.rows(largest.nlargest(1, "link_share")))
+    if points["link_share"].notna().any():
+        best = next(words.rows(points.nlargest(1, "link_share")))
         section.sentences.append(
             f"At best, {best['setting']} reaches {words.percent(best['link_share'])} of the raw "
             f"rate of its link, {best['link']}. Packet headers take some of the rest."
@@ -136,6 +136,8 @@ def _plot_curves(sweeps: list[pd.DataFrame]) -> Plot:
         ax.set(xscale="log", yscale="log")
         ax.update_datalim(np.concatenate(lines))
         ax.autoscale_view()
+        low, high = ax.get_ylim()
+        ax.set_ylim(min(low, high / 4), max(high, 1.2 * low))  # or a plateau's noise looks steep
         style.label(ax.xaxis, "size", "B", log=True)
         ax.xaxis.set_major_locator(LogLocator(2, numticks=6))
         style.label(ax.yaxis, metric, unit, log=True)
