@@ -110,12 +110,10 @@ def figures(record: Record, outcome: Outcome) -> list[Figure]:
     ]
     scored = [each for each in outcome.batches if each.phase == window.name]
     steps = sum(sum(each.steps) for each in scored)
-    obstacle = ""
+    timed_s, obstacle = sum(sum(each.elapsed_s) for each in scored), ""
     if parent:
         obstacle = "a MIG slice has no sensor of its own"
-    elif row.energy and sum(sum(x.elapsed_s) for x in scored) < _TIMED * (
-        window.end - window.start
-    ):
+    elif row.energy and timed_s < _TIMED * (window.end - window.start):
         obstacle = f"untimed steps, such as preparation, took over {1 - _TIMED:.0%} of the phase"
     for rate, work in outcome.work.items():
         metric, unit = PER_JOULE.get(rate, (f"{rate}_per_joule", "1/J"))
