@@ -1,12 +1,13 @@
 """What a run found on each device. Plain data, stored in records as it stands."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Scalar = str | int | float | bool | None
 Status = Literal["ok", "skipped", "failed", "not_measured"]
 Kind = Literal["cpu", "gpu", "node"]
 Better = Literal["higher", "lower"]
+PairStatus = Literal["ok", "dead", "wrong_payload", "not_measured"]
 
 
 def kind_of(device: str) -> Kind:
@@ -47,6 +48,24 @@ class Part:
     metric: str
     value: float
     group: str
+
+
+class Pair(NamedTuple):
+    """What an outcome's host sent to one other host. A tuple, since 1,024 hosts have a million."""
+
+    peer: str
+    """The receiver, as the `host` of its own record."""
+    status: PairStatus = "ok"
+    """`dead` if it timed out or broke off. `not_measured` if it was planned and never tried."""
+    bandwidth: float | None = None
+    """In B/s."""
+    latency: float | None = None
+    """In seconds, as half a round trip."""
+    alone: bool = False
+    """A retest, while no other pair was sending. It is stored beside the first result."""
+    sent_bytes: int = 0
+    """About how much payload was sent, to hold against what the ports carried."""
+    reason: str = ""
 
 
 @dataclass(frozen=True, slots=True)  # a timeline has millions
@@ -119,6 +138,10 @@ class Outcome:
     """The device's maker, such as NVIDIA or GenuineIntel."""
     parts: list[Part] = field(default_factory=list)
     """Its cores, SMs or NUMA nodes, where each was timed on the same work."""
+    pairs: list[Pair] = field(default_factory=list)
+    """Its results as a sender. The outcomes of one run with the same `columns` form a matrix."""
+    group: list[str] = field(default_factory=list)
+    """The hosts that gave its figures together, if there are several, as in a collective."""
 
     def __post_init__(self) -> None:
         if self.kind == "node":
