@@ -57,6 +57,13 @@ def test_what_is_no_clear_duration_is_refused(text):
         (units.show(0, "J"), "0 J"),
         (units.show_bytes(1.5 * 2**30), "1.5 GiB"),
         (units.show_bytes(1023), "1023 B"),
+        (units.show_bytes(4e9), "4 GB"),
+        (units.show_bytes(256_000), "250 KiB"),
+        (units.show_bytes(2**30 // 24 * 24), "1 GiB"),
+        (units.show_bytes(10**9 // 24 * 24), "1 GB"),
+        (units.show_bytes(85520809984), "79.65 GiB"),
+        (units.show_number(999.7), "1,000"),
+        (units.show_number(1.5e9), "1,500,000,000"),
         (units.show_seconds(9000), "2.5 h"),
     ],
 )

@@ -132,6 +132,12 @@ def _bounded(number: Decimal, value: object) -> int:
     return int(number)
 
 
+def show_number(value: float) -> str:
+    """Three significant digits, and all that stand before the point: '0.827', '1,520'."""
+    rounded = float(f"{value:.3g}")
+    return f"{value:,.0f}" if 1000 <= abs(rounded) < 1e12 else f"{rounded:.3g}"
+
+
 def show(value: float, unit: str = "") -> str:
     """Three significant digits under an SI prefix: show(5.27e13, 'FLOP/s') is '52.7 TFLOP/s'."""
     if not math.isfinite(value):
@@ -139,17 +145,21 @@ def show(value: float, unit: str = "") -> str:
     rounded = float(f"{value:.3g}")
     power = min(5, max(-3, math.floor(math.log10(abs(rounded)) / 3))) if rounded else 0
     prefix = ("n", "µ", "m", "", "k", "M", "G", "T", "P")[power + 3]
-    return f"{rounded / 1000.0**power:.3g} {prefix}{unit}".strip()
+    return f"{show_number(rounded / 1000.0**power)} {prefix}{unit}".strip()
 
 
 def show_bytes(size: float) -> str:
-    """A size in binary units: '256 B', '1.5 GiB'."""
-    power = min(5, max(0, (int(size).bit_length() - 1) // 10))
-    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+    """'256 B' or '1.5 GiB'. A size that is round only in powers of ten is '4 GB', as typed."""
+    power = min(5, max(0, (int(size * 1.00005).bit_length() - 1) // 10))
+    binary = f"{size / 1024**power:.4g}"
+    if abs(float(f"{size:.3g}") - size) < min(abs(float(binary) * 1024**power - size), size / 1e5):
+        return show(size, "B")
+    return f"{binary} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
 
 
 def show_seconds(duration_s: float) -> str:
     """A duration in the unit that suits it: '250 ms', '90 s', '2.5 h'."""
     if duration_s < 120:
         return show(duration_s, "s")
-    return f"{duration_s / 60:.3g} min" if duration_s < 7200 else f"{duration_s / 3600:.4g} h"
+    unit, length_s = ("min", 60) if duration_s < 7200 else ("h", 3600)
+    return f"{show_number(duration_s / length_s)} {unit}"

@@ -9,6 +9,8 @@ import pandas as pd
 
 from heatsoak import units
 
+SHARE = "share"
+"""The unit of a fraction that is shown in per cent."""
 _PREFIXED = {"FLOP/s", "B/s", "W", "J", "Hz", "s", "FLOP/J", "B/J", "J/FLOP", "J/B"}
 _HOST = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
 _UUID_TAIL = re.compile(r"(?<=[0-9a-f]{8})(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
@@ -37,9 +39,11 @@ def symbol(unit: str) -> str:
 
 
 def quantity(value: Any, unit: str = "") -> str:
-    """'52.7 TFLOP/s', '1.5 GiB', '81 °C' or '1,520 steps/s'. A missing value is 'n/a'."""
+    """'52.7 TFLOP/s', '1.5 GiB', '81 °C', '82.7%' or '1,520 steps/s'. A missing value is 'n/a'."""
     if pd.isna(value):
         return "n/a"
+    if unit == SHARE:
+        return percent(value)
     if unit == "B":
         return units.show_bytes(value)
     if unit == "s":
@@ -48,8 +52,12 @@ def quantity(value: Any, unit: str = "") -> str:
         return f"{value / 1e6:.0f} MHz"
     if takes_prefix(unit):
         return units.show(value, unit)
-    number = f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
-    return f"{number} {symbol(unit)}".strip()
+    return f"{units.show_number(value)} {symbol(unit)}".strip()
+
+
+def unit_of(metric: str, unit: str) -> str:
+    """The unit to show a metric in. Tables store a share as a fraction, with the unit 1."""
+    return SHARE if unit == "1" and (SHARE in metric.split("_") or metric == "sustained") else unit
 
 
 def percent(fraction: float, signed: bool = False) -> str:
@@ -72,12 +80,12 @@ def level(value: Any, unit: str = "") -> str:
     return str(value)
 
 
-def setting(axes: Mapping[Any, Any], unit_of: Mapping[str, str] = {}) -> str:
+def setting(axes: Mapping[Any, Any], axis_units: Mapping[str, str] = {}) -> str:
     """'gpu, size 8192, fp64': a value gets its axis's name unless it is clear without."""
     parts = []
     for axis, value in axes.items():
         name = title(axis)
-        if text := level(value, unit_of.get(axis, "")):
+        if text := level(value, axis_units.get(axis, "")):
             is_word = text[0].isalpha() or name in ("device", "label")
             parts.append(text if is_word and name in _SELF_EXPLAINING else f"{name} {text}")
     return ", ".join(parts)
@@ -109,6 +117,20 @@ def inner(label: str, experiment: str) -> str:
 
 def run(row: Row) -> str:
     return f"{row['label']}, repeat {row['repeat']} on {row['host']}"
+
+
+def words(name: str) -> str:
+    """A column's or a metric's name for a heading or a label."""
+    return title(name).replace("_", " ")
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def natural(name: str) -> list[str]:
+    """A key that sorts n2 before n10."""
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
 def plural(count: int, noun: str) -> str:
