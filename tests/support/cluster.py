@@ -1,4 +1,4 @@
-"""A real Slurm on this host, in namespaces of its own with only loopback, so copies can coexist."""
+"""A real Slurm on this host, in namespaces that reach nothing outside, so copies can coexist."""
 
 import os
 import shlex
@@ -22,7 +22,7 @@ NODES = {
 
 _SLURM_CONF = """\
 ClusterName=test
-SlurmctldHost=login(127.0.0.1)
+SlurmctldHost=login({login})
 SlurmUser=root
 StateSaveLocation=/run/state
 SlurmdSpoolDir=/run/spool-%n
@@ -79,16 +79,19 @@ class SlurmCluster:
         """A folder that compute nodes cannot see."""
         self.login_only.mkdir()
         rows = (f"NodeName={x} Port={17001 + n} {NODES[x]}" for n, x in enumerate(NODES))
-        conf = _SLURM_CONF.format(folder=folder, nodes="\n".join(rows))
+        conf = _SLURM_CONF.format(folder=folder, login=self.address("login"), nodes="\n".join(rows))
         (folder / "slurm.conf").write_text(conf + settings)
         (folder / "gres.conf").write_text("NodeName=gpu[1-2] Name=gpu Type=fake File=/run/gpu[0-1]")
-        names = " ".join(f"{name} {name}-eth {name}-eth.site" for name in NODES)
-        (folder / "hosts").write_text(f"127.0.0.1 localhost login {names}\n")
+        hosts = (f"{self.address(x)} {x} {x}-eth {x}-eth.site\n" for x in ["login", *NODES])
+        (folder / "hosts").write_text("127.0.0.1 localhost\n" + "".join(hosts))
         self._login = self._hold(["unshare", "--net", "--mount", "--uts"], self.login_script)
         self._daemons(self.controller_script)
         for name in NODES:
             self.boot(name)
         wait_for(lambda: {*self.run("sinfo", "-hN", "-tidle", "-o%N").split()} == {*NODES}, "Slurm")
+
+    def address(self, name):
+        return "127.0.0.1"
 
     def prefix(self, cwd):
         """Put before a command to run it on the login node, under the same process id."""
@@ -112,7 +115,10 @@ class SlurmCluster:
         hidden = shlex.quote(str(self.login_only))
         # As on many clusters, Slurm's name for a node is not its host name.
         script = f"hostname {name}-eth.site; mount -t tmpfs none {hidden}; slurmd -N {name} {flags}"
-        self._nodes[name] = self._daemons(script)
+        self._nodes[name] = self._daemons(self.node_script(name, script))
+
+    def node_script(self, name, script):
+        return script
 
     def power_off(self, name):
         """Every process of the node ends at once, and Slurm is not told."""
@@ -155,12 +161,12 @@ def require(missing):
 
 
 @contextmanager
-def started(folder, settings=""):
+def started(folder, settings="", kind=SlurmCluster):
     """A cluster of one's own, with further lines for slurm.conf."""
     folder.mkdir(exist_ok=True)
     require(obstacle())
     with ExitStack() as stack:
-        yield SlurmCluster(folder, stack, settings)
+        yield kind(folder, stack, settings)
 
 
 @pytest.fixture(scope="session")
