@@ -1,25 +1,24 @@
 """`heatsoak compare`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from heatsoak.cli import Verbose
-from heatsoak.cli.options import Better, Column
+from heatsoak.cli.options import Better, Column, MinEffect, Output
+from heatsoak.cli.output import Printer
 from heatsoak.errors import HeatsoakError, parsing
 from heatsoak.units import share
+from heatsoak.verdicts.formats import Findings, Format
 
 
 def command(
     a: Annotated[Path, typer.Argument(help="The campaign before, or its measurements as CSV.")],
     b: Annotated[Path, typer.Argument(help="The campaign after. Each ratio is B over A.")],
     csv: Annotated[bool, typer.Option("--csv", help="Print a row per point and metric.")] = False,
-    min_effect: Annotated[
-        str | None,
-        typer.Option(metavar="SHARE", help="The smallest change that counts. [default: 2%]"),
-    ] = None,
+    output: Output = Format.TEXT,
+    min_effect: MinEffect = None,
     drift: Annotated[
         str | None,
         typer.Option(
@@ -39,13 +38,13 @@ def command(
     """Compare two campaigns. Exits 1 if a point or device is worse, or is gone."""
     from heatsoak.config.acceptance import Accept
     from heatsoak.report import coverage
-    from heatsoak.tables import display, export
-    from heatsoak.verdicts import inputs
+    from heatsoak.verdicts import entries, inputs
     from heatsoak.verdicts.compare import terminal
     from heatsoak.verdicts.compare.comparison import compare
     from heatsoak.verdicts.compare.significance import DRIFT
     from heatsoak.verdicts.results import directions_taken
 
+    printer = Printer(output, csv)
     with parsing("--min-effect"):
         effect = share(min_effect or inputs.settings(b, "accept", Accept).min_effect)
     with parsing("--drift"):
@@ -61,18 +60,22 @@ def command(
     ]
     assumed = [] if b.is_dir() else directions_taken(after.measurements)
 
-    if csv:
-        export.write_csv(found.points, sys.stdout)
-    plot = [] if csv else terminal.forest(found)
-    for line in [*plot, *terminal.notes(found), *doubts, *assumed, found.headline()]:
-        print(display.printable(line), file=sys.stderr if csv else sys.stdout)
+    notes = [*terminal.notes(found), *doubts, *assumed]
     if not found.comparable:
+        printer.say([*notes, found.headline()])
         raise HeatsoakError(f"{a} and {b} have no measured point in common")
+
+    def findings() -> Findings:
+        checked = list(entries.of_comparison(found))
+        return Findings("compare", found.clean, found.headline(), checked, notes)
+
+    printer.data(lambda: found.points, findings)
+    printer.say([*(terminal.forest(found) if printer.for_people else ()), *notes, found.headline()])
     if out:
         from heatsoak.host import lock
         from heatsoak.report import forest
 
         with lock.turn(measuring=False):
             path = forest.write(found, f"{b.resolve().name} against {a.resolve().name}", out)
-        print(f"Report: {path}", file=sys.stderr if csv else sys.stdout)
+        printer.say([f"Report: {path}"])
     raise typer.Exit(0 if found.clean else 1)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from heatsoak.verdicts.formats import Format
+
 Better = Annotated[
     list[str] | None,
     typer.Option(
@@ -27,4 +29,10 @@ MaxTemperature = Annotated[
 ]
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Keep the samples, tables and report.")
+]
+Output = Annotated[
+    Format, typer.Option("--format", case_sensitive=False, help="For people or for programs.")
+]
+MinEffect = Annotated[
+    str | None, typer.Option(metavar="SHARE", help="The smallest change that counts. [default: 2%]")
 ]

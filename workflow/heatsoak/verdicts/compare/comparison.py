@@ -34,6 +34,7 @@ _Group = list[DeviceRepeats]
 class DeviceChange(NamedTuple):
     name: str
     host: str
+    id: str
     ratio: float
 
 
@@ -102,7 +103,7 @@ class Comparison:
     def findings(self) -> list[tuple[str, str]]:
         """Each as a verdict and a sentence, the worst first."""
         found: list[tuple[str, str]] = [
-            (point.verdict, _sentence(point))
+            (point.verdict, sentence(point))
             for point in self.matched
             if point.verdict in ("worse", "better")
         ]
@@ -138,7 +139,7 @@ def listed(devices: Sequence[DeviceChange], most: int | None = None) -> str:
     return display.listing(each, most or len(devices))
 
 
-def _sentence(point: PointChange) -> str:
+def sentence(point: PointChange) -> str:
     before, after = (display.quantity(value, point.unit) for value in (point.before, point.after))
     change, low, high = (
         display.percent(ratio - 1, signed=True)
@@ -233,7 +234,8 @@ def _side(group: _Group) -> significance.LogResults:
 def _point(a: _Group, b: _Group, change: significance.Change) -> PointChange:
     def device(place: int) -> DeviceChange:
         was = exp(a[place].log_mean) if paired else change.before
-        return DeviceChange(b[place].device_name, b[place].host, exp(b[place].log_mean) / was)
+        own = b[place]
+        return DeviceChange(own.device_name, own.host, own.device[1], exp(own.log_mean) / was)
 
     now, paired, worst = b[0], _paired(a, b), None
     if paired and len(b) > 1:
