@@ -105,7 +105,11 @@ class Tables:
         return summary
 
     def keys(self, table: str) -> pd.DataFrame:
-        return run_keys(self.runs, self.axes, table)
+        keys = run_keys(self.runs, self.axes, table)
+        if table != "measurements":
+            return keys
+        # With these two, the tables of several campaigns can be joined.
+        return keys.assign(campaign=self.folder.resolve().name, started=self.runs["started"])
 
     def experiments(self) -> Iterator["Experiment"]:
         for name, places in self.runs.groupby("experiment", sort=False).indices.items():
