@@ -60,14 +60,26 @@ def _values(devices: pd.DataFrame) -> dict[tuple[str, str], dict[tuple[str, str]
     columns = [*_FACT, *DEVICE, "value"]
     for kind, fact, host, device_id, value in display.tuples(_settings(devices), columns):
         found[kind, fact].setdefault((host, device_id), set()).add(value)
+    # A record names its modules only if some are loaded.
+    for device in found.get(("node", "kernel"), ()):
+        found["node", "modules"].setdefault(device, {"none"})
     return found
 
 
+def by_device(devices: pd.DataFrame) -> dict[tuple[str, str], dict[tuple[str, str], str]]:
+    """Each device's settings, by kind of device and fact."""
+    found: dict[tuple[str, str], dict[tuple[str, str], str]] = defaultdict(dict)
+    for fact, own in _values(devices).items():
+        for device, values in own.items():
+            found[device][fact] = _shown(values)
+    return dict(found)
+
+
 def _shown(values: Iterable[str]) -> str:
-    return ", ".join(sorted(set(values))) or "not recorded"
+    return ", ".join(sorted(set(values)))
 
 
-def _differing_items(was: str, now: str) -> tuple[str, str]:
+def differing_items(was: str, now: str) -> tuple[str, str]:
     """Of two long lists, such as a CPU's flags, only the items that the other lacks."""
     old, new = (set(re.split(r"[\s,:]+", text)) for text in (was, now))
     if min(len(was), len(now)) < 100 or old == new:
@@ -92,11 +104,9 @@ def differences(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
         were = _shown(value for values in old.values() for value in values)
         for device in new.keys() - shared:
             hosts[kind, key, were, _shown(new[device])].append(device[0])
-        if not new and old.keys().isdisjoint(shared):
-            hosts[kind, key, were, _shown(())] += [host for host, _ in old]
     rows = [
-        (kind, key, *_differing_items(was, now), display.host_list(on))
+        (kind, key, *differing_items(was, now), display.host_list(on))
         for (kind, key, was, now), on in hosts.items()
-        if was != now
+        if was and now and was != now  # a fact that one side did not record is no difference
     ]
     return pd.DataFrame(sorted(rows), columns=["device", "fact", "before", "after", "hosts"])
