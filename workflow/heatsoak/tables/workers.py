@@ -4,7 +4,7 @@ import ctypes
 import gc
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import suppress
 from multiprocessing import get_context, parent_process
@@ -15,6 +15,7 @@ from heatsoak.errors import HeatsoakError
 from heatsoak.store.campaign import RecordFile
 
 T = TypeVar("T")
+Job = TypeVar("Job")
 _BATCH_BYTES = 4 * 2**20
 _RUN_BYTES = 16 * 2**10  # what a run costs beyond its file's size
 _WORTH_PROCESSES = 100 * 2**20  # some seconds of work; a process takes one second to start
@@ -37,13 +38,18 @@ def batches(files: list[RecordFile]) -> list[list[RecordFile]]:
 
 def each(function: Callable[[list[RecordFile]], T], lists: list[list[RecordFile]]) -> Iterator[T]:
     """The results, in order."""
-    count = min(_MOST_PROCESSES, os.cpu_count() or 1, len(lists))
-    if count < 2 or sum(x.size + _RUN_BYTES for own in lists for x in own) < _WORTH_PROCESSES:
-        yield from map(function, lists)
+    return over(function, lists, (file for own in lists for file in own))
+
+
+def over(function: Callable[[Job], T], jobs: list[Job], read: Iterable[RecordFile]) -> Iterator[T]:
+    """The results, in order. `read` lists the records that the jobs read in all."""
+    count = min(_MOST_PROCESSES, os.cpu_count() or 1, len(jobs))
+    if count < 2 or sum(file.size + _RUN_BYTES for file in read) < _WORTH_PROCESSES:
+        yield from map(function, jobs)
         return
     with ProcessPoolExecutor(count, get_context("spawn"), _start) as pool:
         try:
-            yield from pool.map(function, lists)
+            yield from pool.map(function, jobs)
         except BrokenExecutor as error:
             raise HeatsoakError(
                 "a process that read the records was killed, perhaps for lack of memory"
