@@ -1,6 +1,7 @@
 """Why a device is slow, from its telemetry on the same runs beside that of its peers."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,12 @@ from heatsoak.verdicts.results import with_ids
 
 HOTTER = 5.0  # degrees; healthy GPUs of one node differ by a few
 SLOWER = 0.98  # clocks move in steps of about 1%
+
+
+class Cause(NamedTuple):
+    topic: str = ""
+    """See `Finding.topic`. Empty if no cause shows."""
+    text: str = ""
 
 
 class _Readings(NamedTuple):
@@ -43,7 +50,7 @@ def run_telemetry(tables: Tables) -> pd.DataFrame:
     return rows[runs["status"] == "ok"].drop_duplicates([*DEVICE, "case", "point", "repeat"])
 
 
-def find(tables: Tables, checks: list[Check], wanted: list[int], throttled: float) -> list[str]:
+def find(tables: Tables, checks: list[Check], wanted: list[int], throttled: float) -> list[Cause]:
     """The likely causes for the checks with the indices `wanted`."""
     if not wanted:
         return []
@@ -65,48 +72,55 @@ def find(tables: Tables, checks: list[Check], wanted: list[int], throttled: floa
     return [_explain(_Readings(*device), _Readings(*peers), throttled) for device, peers in pairs]
 
 
-def _explain(own: _Readings, usual: _Readings, max_throttled: float) -> str:
+def _explain(own: _Readings, usual: _Readings, max_throttled: float) -> Cause:
+    if found := list(_signs(own, usual, max_throttled)):
+        return Cause(found[0].topic, "; ".join(each.text for each in found))
+    if np.isnan(
+        [own.clock, own.memory_clock, own.temperature, own.power_limit, own.pcie_width]
+    ).all():
+        return Cause(text="none shows, as there is no telemetry")
+    return Cause(text="none shows in the telemetry")
+
+
+def _signs(own: _Readings, usual: _Readings, max_throttled: float) -> Iterator[Cause]:
     """The likely causes, the most direct first."""
     limit = _versus(own.power_limit, usual.power_limit, "W")
     temperature = _versus(own.temperature, usual.temperature, "degC")
     clock = _versus(own.clock, usual.clock, "Hz")
     capped, hot = own.power_limit < usual.power_limit, own.temperature >= usual.temperature + HOTTER
-    causes = [f"a lower power limit ({limit})"] if capped else []
+    if capped:
+        yield _sign("a lower power limit", limit)
     if own.clock < SLOWER * usual.clock:
         if hot:
-            causes.append(f"hot and down-clocked ({temperature}, {clock})")
+            yield _sign("hot and down-clocked", f"{temperature}, {clock}")
         elif own.power_cap > 0.5 and not capped:
-            causes.append(f"down-clocked at its usual power limit ({clock})")
+            yield _sign("down-clocked at its usual power limit", clock)
         else:
-            causes.append(f"down-clocked ({clock})")
+            yield _sign("down-clocked", clock)
     elif hot and math.isnan(own.clock):
-        causes.append(f"hot ({temperature}; its clock was not read)")
+        yield _sign("hot", f"{temperature}; its clock was not read")
     for cause in telemetry.FAULTY:
         if (share := getattr(own, cause)) > max_throttled:
-            causes.append(f"{cause.replace('_', ' ')} for {share:.0%} of the time")
+            name = cause.replace("_", " ")
+            yield Cause(name, f"{name} for {share:.0%} of the time")
     if own.memory_clock < SLOWER * usual.memory_clock:
-        clocks = _versus(own.memory_clock, usual.memory_clock, "Hz")
-        causes.append(f"a lower memory clock ({clocks})")
+        yield _sign("a lower memory clock", _versus(own.memory_clock, usual.memory_clock, "Hz"))
     if own.foreign_load > 0:
-        causes.append("foreign load (other processes used it during the run)")
+        yield _sign("foreign load", "other processes used it during the run")
     if own.threads < usual.threads:
-        causes.append(f"fewer threads ({own.threads:.0f} against {usual.threads:.0f})")
+        yield _sign("fewer threads", f"{own.threads:.0f} against {usual.threads:.0f}")
     if own.pcie_width < usual.pcie_width:
-        causes.append(
-            f"a narrower PCIe link (x{own.pcie_width:.0f} against x{usual.pcie_width:.0f})"
-        )
+        widths = f"x{own.pcie_width:.0f} against x{usual.pcie_width:.0f}"
+        yield _sign("a narrower PCIe link", widths)
     if own.pcie_generation < usual.pcie_generation:
         links = f"gen {own.pcie_generation:.0f} against gen {usual.pcie_generation:.0f}"
-        causes.append(f"a slower PCIe link ({links})")
+        yield _sign("a slower PCIe link", links)
     if own.pcie_replays > 10 * usual.pcie_replays + 10:
-        causes.append(f"a noisy PCIe link ({own.pcie_replays:,.0f} replays in a run)")
-    if causes:
-        return "; ".join(causes)
-    if np.isnan(
-        [own.clock, own.memory_clock, own.temperature, own.power_limit, own.pcie_width]
-    ).all():
-        return "none shows, as there is no telemetry"
-    return "none shows in the telemetry"
+        yield _sign("a noisy PCIe link", f"{own.pcie_replays:,.0f} replays in a run")
+
+
+def _sign(topic: str, readings: str) -> Cause:
+    return Cause(topic, display.aside(topic, readings))
 
 
 def _versus(own: float, usual: float, unit: str) -> str:

@@ -74,7 +74,8 @@ def _errors(tables: Tables, rules: Accept) -> Iterator[Finding]:
             what = f"a wrong result ({what})" if error == "wrong_values" else what
             # A driver's stray request can cause a non-fatal error.
             verdict = Verdict.SUSPECT if error == "pcie_nonfatal" else Verdict.FAIL
-            yield Finding(Device(host, device_id), verdict, f"{what}, first in {record}")
+            reason, topic = f"{what}, first in {record}", f"{_ERRORS.get(error, 'Xid error')}s"
+            yield Finding(Device(host, device_id), verdict, reason, topic=topic)
 
 
 def _standing(tables: Tables) -> Iterator[Finding]:
@@ -84,7 +85,7 @@ def _standing(tables: Tables) -> Iterator[Finding]:
     for name, reason in _STANDING.items():
         for rows in (present[present["key"] == name], tables.telemetry[tables.telemetry[name] > 0]):
             for device in display.tuples(rows.drop_duplicates(DEVICE), DEVICE):
-                yield Finding(Device(*device), Verdict.FAIL, reason)
+                yield Finding(Device(*device), Verdict.FAIL, reason, topic="faulty memory")
 
 
 def _fact(tables: Tables, key: str) -> "pd.Series[str]":
@@ -98,7 +99,7 @@ def _retired_pages(tables: Tables) -> Iterator[Finding]:
     for host, device_id, count in display.tuples(counts, [*DEVICE, "value"]):
         if count > _MOST_RETIRED_PAGES:
             reason = f"it has retired {count} pages of faulty memory"
-            yield Finding(Device(host, device_id), Verdict.FAIL, reason)
+            yield Finding(Device(host, device_id), Verdict.FAIL, reason, topic="faulty memory")
 
 
 def _nvlinks(tables: Tables, rules: Accept) -> Iterator[Finding]:
@@ -113,9 +114,10 @@ def _nvlinks(tables: Tables, rules: Accept) -> Iterator[Finding]:
         for host, device_id, up, links in display.tuples(own[~whole], columns):
             device, reason = Device(host, device_id), f"{up} of its {links} NVLinks are up"
             if up and usually_whole:
-                yield Finding(device, Verdict.FAIL, f"{reason}, and all of most other GPUs'")
+                reason += ", and all of most other GPUs'"
+                yield Finding(device, Verdict.FAIL, reason, topic="NVLinks down")
             elif up or usually_whole:
-                yield Finding(device, Verdict.SUSPECT, reason, software=True)
+                yield Finding(device, Verdict.SUSPECT, reason, software=True, topic="NVLinks down")
 
 
 def _points(tables: Tables) -> pd.DataFrame:
@@ -134,7 +136,7 @@ def _throttling(points: pd.DataFrame, rules: Accept) -> Iterator[Finding]:
         shares = zip(telemetry.FAULTY, by_cause, strict=True)
         kinds = display.listing(cause.replace("_", " ") for cause, own in shares if own)
         reason = f"throttled by {kinds} for {share:.0%} of the time in {label}"
-        yield Finding(Device(host, device_id), Verdict.FAIL, reason)
+        yield Finding(Device(host, device_id), Verdict.FAIL, reason, topic=kinds)
 
 
 def _temperature(points: pd.DataFrame, rules: Accept) -> Iterator[Finding]:
@@ -147,7 +149,7 @@ def _temperature(points: pd.DataFrame, rules: Accept) -> Iterator[Finding]:
             reason = (
                 f"reached {display.quantity(peak, 'degC')}, above {display.quantity(limit, 'degC')}"
             )
-            yield Finding(device, Verdict.FAIL, reason)
+            yield Finding(device, Verdict.FAIL, reason, topic="too hot")
         elif pd.isna(peak) and device_id not in ("cpu", "node"):
             reason = "its temperature was not read, so max_temperature cannot be checked"
             yield Finding(device, Verdict.NOT_JUDGED, reason)

@@ -69,6 +69,8 @@ class Finding(NamedTuple):
     """How many devices it leaves without a full set of results."""
     software: bool = False
     """The config or the software is at fault, so a retest would change nothing."""
+    topic: str = ""
+    """Its cause in a few words and no numbers. The report groups findings by it."""
 
     @property
     def action(self) -> Action:
@@ -97,6 +99,5 @@ class Criterion(NamedTuple):
     """See `Finding.points`."""
 
     def finding(self, device: Device) -> Finding:
-        return Finding(
-            device, self.verdict, self.reason, points=self.points, software=self.software
-        )
+        found = Finding(device, self.verdict, self.reason, topic=self.name.replace("_", " "))
+        return found._replace(points=self.points, software=self.software)

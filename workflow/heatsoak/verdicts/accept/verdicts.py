@@ -337,11 +337,13 @@ def _result_findings(
         points[host, case].append(point)
     for (device, metric, verdict), own in places.items():
         cases = [results[at].result.case for at in own]
+        cause = why.get(own[0], causes.Cause())
         finding = Finding(
             device,
             verdict,
             results[own[0]].reason,
-            cause=why.get(own[0], ""),
+            cause=cause.text,
+            topic=cause.topic,
             points=tuple(point for case in cases for point in points[device.host, case]),
             missing=int(verdict is Verdict.NOT_MEASURED),
             software=all(results[at].software for at in own),
