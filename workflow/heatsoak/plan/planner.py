@@ -270,6 +270,7 @@ def _expected(requested: RequestedPoint) -> ExpectedPoint:
         target=placement.target,
         host=placement.host,
         obstacle=placement.obstacle,
+        element_bytes=requested.element_bytes,
         work=replace(point.work, program={}) if point.work and point.work.program else point.work,
     )
 

@@ -61,6 +61,8 @@ class RequestedPoint:
     repeats: int
     sync_group: str
     """The same for points that begin together on different nodes. Otherwise empty."""
+    element_bytes: int = 0
+    """See `ExpectedPoint.element_bytes`."""
 
 
 def this_host() -> Placement:
@@ -226,6 +228,7 @@ def _points(
         raise ConfigError(experiment.where("sync"), "needs a target that lists its `nodes:`")
     plugins = tuple(sorted(plugin.digest for plugin in experiment.plugins))
     seen: dict[str, list[str]] = {}
+    in_bytes = any(cell.workload.size_in_bytes for cell in cells)
     for cell in cells:
         workload = cell.workload
         try:
@@ -286,7 +289,9 @@ def _points(
                 work=asked,
                 plugins=plugins,
             )
-            yield RequestedPoint(point, placement, options.repeats, work_id if sync_nodes else "")
+            sync_group = work_id if sync_nodes else ""
+            element_bytes = workload.bytes_per_element if in_bytes else 0
+            yield RequestedPoint(point, placement, options.repeats, sync_group, element_bytes)
 
 
 def _slug(workload: str, params: dict[str, Scalar]) -> str:

@@ -44,6 +44,8 @@ class ExpectedPoint:
     obstacle: str = ""
     """Why no job could be submitted for it, such as a drained node."""
     work: Work | None = None
+    element_bytes: int = 0
+    """If `size` counts elements but the experiment gave it in bytes: the bytes of one element."""
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,8 @@ class Tables:
     """The columns that hold parameters, beside `device` and `size`."""
     declarations: dict[str, Declaration] = field(default_factory=dict)
     """By workload."""
+    element_bytes: dict[tuple[str, str], int] = field(default_factory=dict)
+    """By experiment and point. See `ExpectedPoint.element_bytes`."""
     folder: Path = Path()
     awaited: int = 0
     """How many runs have yet to be made by jobs that are queued or running."""

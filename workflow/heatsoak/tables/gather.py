@@ -66,9 +66,15 @@ def gather(campaign: Campaign, samples: Path | None = None) -> Tables:
         unread=pd.DataFrame(unread, columns=["host", "quantity", "reason"]),
         axes=axes,
         declarations=declarations,
+        element_bytes=_element_bytes(campaign),
         folder=campaign.folder,
         awaited=awaited,
     )
+
+
+def _element_bytes(campaign: Campaign) -> dict[tuple[str, str], int]:
+    points = campaign.manifest.points if campaign.manifest else []
+    return {(x.experiment, x.point): x.element_bytes for x in points if x.element_bytes}
 
 
 def _items(lists: "pd.Series[str]") -> list[tuple[Any, ...]]:
@@ -89,7 +95,7 @@ def _runs(
     _separate_points(rows, count)
     both, axes = _frame(rows)
     both["device_name"] = device_names(both)
-    both["label"] = _labels(both, axes, rows["axes"], declarations)
+    both["label"] = _labels(both, axes, rows["axes"], declarations, _element_bytes(campaign))
     both["run"] = np.append(
         np.arange(count), np.array(_successors(both[:count], both[count:]), int)
     )
@@ -260,6 +266,7 @@ def _labels(
     axes: list[str],
     given: "pd.Series[str]",
     declarations: dict[str, Declaration],
+    element_bytes: dict[tuple[str, str], int],
 ) -> "pd.Series[str]":
     """'dgemm (size 8192)': each run's experiment, with the axes that vary in it."""
     # Rows that agree in these have one label.
@@ -270,9 +277,11 @@ def _labels(
     for name, rows in runs.groupby("experiment", sort=False):
         shown = frames.varying(rows, ["device", "size", *axes])
         units = frames.axis_units(declarations[rows["workload"].iloc[0]])
-        for run, row in zip(rows.index, display.rows(rows[["experiment", *shown]]), strict=True):
+        for run, row in zip(rows.index, display.rows(rows[["point", *shown]]), strict=True):
             typed: Row = json.loads(given[run])  # where `auto` was never resolved, say `auto`
             values = {x: typed.get(x) if pd.isna(row[x]) else row[x] for x in shown}
+            if (each := element_bytes.get((str(name), row["point"]))) and pd.notna(row.get("size")):
+                values["size"] = display.quantity(row["size"] * each, "B")
             labels[kinds[run]] = display.aside(str(name), display.setting(values, units))
     return _spread([labels[kind] for kind in range(len(labels))], kinds)
 

@@ -177,6 +177,16 @@ class Workload(Model):
         values = self.model_dump(mode="json").items()
         return {key: json.dumps(x) if isinstance(x, list | dict) else x for key, x in values}
 
+    @property
+    def size_in_bytes(self) -> bool:
+        """Whether `size` counts elements, but the config gave it in bytes."""
+        return False
+
+    @property
+    def bytes_per_element(self) -> int:
+        """See `size_in_bytes`."""
+        return 0
+
     def unstated(self) -> set[str]:
         """The fields that are at their default, and so no part of its work or its id.
 

@@ -45,6 +45,7 @@ class Stream(DeviceWorkload):
     array is 4 times the CPUs' last-level cache, or 16 times the GPU's."""
     dtype: Annotated[Literal["fp64", "fp32"], AnyCase] = "fp64"
     """The type of the elements."""
+    _size_in_bytes: bool = False
 
     @model_validator(mode="after")
     def _count_elements(self) -> Self:
@@ -52,7 +53,12 @@ class Stream(DeviceWorkload):
             if not (elements := units.size_bytes(self.size) // self.bytes_per_element):
                 raise ValueError(f"size {self.size} is less than one element of each array")
             self.__dict__.update(size=elements)
+            self._size_in_bytes = True
         return self
+
+    @property
+    def size_in_bytes(self) -> bool:
+        return self._size_in_bytes
 
     @property
     def bytes_per_element(self) -> int:
