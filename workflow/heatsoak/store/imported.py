@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from hashlib import sha256
 
+from heatsoak.store.declaration import UNDECLARED, Declaration
 from heatsoak.store.outcomes import Outcome, Scalar
 
 
@@ -28,6 +29,8 @@ class Run:
     """Empty where the text names none."""
     gpu: int | None = None
     """Its number on that host."""
+    declaration: Declaration = UNDECLARED
+    """Its metrics, and the units of its axes."""
 
 
 def digest(*parts: object) -> str:
