@@ -79,6 +79,7 @@ def _runs(source: Source) -> list[Run]:
     if problems:
         raise problems[-1]
     raise HeatsoakError(
-        "nothing to read: expected the output of likwid-perfctr, likwid-mpirun, node-burn or "
-        "STREAM, or Comm|Scope's JSON or CSV, or a format that a plug-in adds"
+        "nothing to read: expected the output of likwid-perfctr, likwid-mpirun, node-burn, "
+        "STREAM, OSU, nccl-tests or HPL, or Comm|Scope's JSON or CSV, or a format that a "
+        "plug-in adds"
     )

@@ -1,0 +1,29 @@
+"""A log that holds the output of several hosts, with a label before each line."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+
+from heatsoak.errors import HeatsoakError
+from heatsoak.store.imported import Source
+
+_LABELLED = re.compile(r"^ *([\w.-]{1,64}): (.*\n?)", re.MULTILINE)
+
+
+def by_host(source: Source, program: str, is_in: Callable[[str], bool]) -> list[tuple[str, str]]:
+    """pdsh and clush start each line with its host, and `srun --label` with its task's number."""
+    lines = defaultdict(list)
+    for label, line in _LABELLED.findall(source.text):
+        lines[label].append(line)
+    texts = {label: "".join(own) for label, own in lines.items()}
+    texts = {label: text for label, text in texts.items() if is_in(text)}
+    if len(texts) < 2:
+        return [("", source.text)]
+    if not any(label.isdecimal() for label in texts):
+        return list(texts.items())
+    if not source.host:
+        raise HeatsoakError(
+            f"it holds the {program} output of {len(texts)} tasks and does not name their hosts; "
+            "write a file for each host (srun --output=%N.log), or give --host if they share one"
+        )
+    return [("", text) for text in texts.values()]

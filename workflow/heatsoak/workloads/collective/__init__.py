@@ -1,0 +1,1 @@
+"""Collective operations, by MPI on CPUs and by NCCL or RCCL on GPUs."""

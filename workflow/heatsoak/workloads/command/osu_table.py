@@ -1,0 +1,108 @@
+"""What the OSU Micro-Benchmarks print."""
+
+import re
+
+from heatsoak.errors import HeatsoakError
+from heatsoak.store.declaration import Axis, Metric
+from heatsoak.store.outcomes import Scalar
+from heatsoak.workloads.command.printed_table import Row, figure, unlabelled
+
+METRICS = {
+    "bandwidth": Metric("B/s"),
+    "latency": Metric("s", "lower"),
+    "message_rate": Metric("1/s"),
+}
+AXES = {"size": Axis("B", "message size")}
+_TITLE = re.compile(r"# *OSU ([^\n]{1,80}?) Test\b.*", re.I)
+_NO_TABLE = re.compile("Hello World|Init")
+_HEADING = re.compile(r"# *(Size\b|Avg Latency|Overall)", re.I)
+# Headings may be only one space apart, and have spaces of their own.
+_COLUMN = re.compile(
+    r"(?:Transmit )?Size|Iterations|Validation|\w+/s|\w[^()]{0,24}\(.{1,9}?\)", re.I
+)
+_BY_HEADING = {
+    "bandwidth(mb/s)": ("bandwidth", "1e6"),
+    "bi-bandwidth(mb/s)": ("bandwidth", "1e6"),
+    "mb/s": ("bandwidth", "1e6"),
+    "messages/s": ("message_rate", "1"),
+    "latency(us)": ("latency", "1e-6"),
+    "avglatency(us)": ("latency", "1e-6"),
+    "purecomm.(us)": ("latency", "1e-6"),
+}
+_SETTINGS = {
+    "dtype": r"Datatype: (\w+)",
+    "source": r"(?:Send Buffer|Rank 0 Memory) on \w+ \((\w+)\)",
+    "destination": r"(?:Receive Buffer|Rank 1 Memory) on \w+ \((\w+)\)",
+    "pairs": r"pairs: (\d{1,9})",
+    "window": r"window size: (\d{1,9})",
+    "window_creation": r"Window creation: (\S+)",
+    "synchronization": r"Synchronization: (\S+)",
+}
+_FORMS = {
+    "size": r"\d{1,18}",
+    "validation": "pass|fail",
+    "iterations": r"\d+",
+    "transmitsize": r"\d+",
+}
+_DECIMAL = r"\d{1,18}\.\d{2,9}"
+_WRONG = re.compile(r"DATA VALIDATION ERROR.{0,200}", re.I)
+
+
+def is_in(text: str) -> bool:
+    return any(not _NO_TABLE.search(title) for title in _TITLE.findall(text))
+
+
+def rows(text: str) -> list[Row]:
+    """A row for each size of each test in a log."""
+    _, *parts = _TITLE.split(unlabelled(text))
+    tests = zip(parts[::2], parts[1::2], strict=True)
+    found = [x for test in tests if not _NO_TABLE.search(test[0]) for x in _test(*test)]
+    if not found:
+        raise HeatsoakError("the output has no table of an OSU benchmark")
+    return found
+
+
+def _test(title: str, text: str) -> list[Row]:
+    settings: dict[str, Scalar] = {"test": title.removeprefix("MPI ")}
+    found, headings, in_table = list[Row](), list[str](), False
+    for line in filter(None, map(str.strip, text.splitlines())):
+        if _HEADING.match(line):
+            headings = ["".join(x.lower().split()) for x in _COLUMN.findall(line[:1000])]
+            in_table = True
+        elif line.startswith("#"):
+            settings |= _settings(line)
+        elif headings and (row := _row(headings, line.lower().split(), settings)):
+            found.append(row)
+            in_table = True
+        elif in_table and re.fullmatch(r"[\d.\s]+(p|pa|pas|f|fa|fai|-?nan|inf)?", line, re.I):
+            raise HeatsoakError(f"OSU's row '{line:.60}' is cut off or garbled")
+        else:
+            in_table = False
+    if (error := _WRONG.search(text)) and not any(row.failure for row in found):
+        found.append(Row([], settings, f"wrong result: OSU printed '{error[0]}'", 1))
+    if not found:
+        raise HeatsoakError(f"the output has no row of OSU's {title} Test, so it may be cut off")
+    return found
+
+
+def _settings(line: str) -> dict[str, Scalar]:
+    stated = {key: x[1] for key, pattern in _SETTINGS.items() if (x := re.search(pattern, line))}
+    return {key: int(value) if value.isdecimal() else value for key, value in stated.items()}
+
+
+def _row(headings: list[str], words: list[str], settings: dict[str, Scalar]) -> Row | None:
+    cells = dict(zip(headings, words, strict=False))
+    if len(words) != len(headings) or not all(
+        re.fullmatch(_FORMS.get(name, _DECIMAL), word) for name, word in cells.items()
+    ):
+        return None
+    known = [(*_BY_HEADING[name], word) for name, word in cells.items() if name in _BY_HEADING]
+    if not known:
+        raise HeatsoakError(
+            f"OSU's columns are {', '.join(headings)}; expected a latency in us or a rate in MB/s"
+        )
+    figures = [figure(METRICS, name, word, scale) for name, scale, word in known]
+    row = Row(figures, settings | ({"size": int(cells["size"])} if "size" in cells else {}))
+    if cells.get("validation") == "fail":
+        row.mark_wrong(f"OSU's validation failed at {cells.get('size', 0)} B")
+    return row
