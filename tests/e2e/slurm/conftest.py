@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from support import cluster, debian13
 from support.probe import Probe
+from support.wired_cluster import WiredCluster
 
 
 class Site:
@@ -44,6 +45,13 @@ class Site:
 def site(request, tmp_path):
     """Parametrize it indirectly to add lines to slurm.conf."""
     with cluster.started(tmp_path / "slurm", getattr(request, "param", "")) as slurm:
+        yield Site(slurm, tmp_path)
+
+
+@pytest.fixture
+def wired_site(tmp_path):
+    """Its nodes have network namespaces of their own, and shaped links."""
+    with cluster.started(tmp_path / "slurm", kind=WiredCluster) as slurm:
         yield Site(slurm, tmp_path)
 
 
