@@ -15,9 +15,8 @@ import typer
 import heatsoak
 from heatsoak import units
 from heatsoak.cli import Verbose
-from heatsoak.cli.options import Out
+from heatsoak.cli.options import Out, Output
 from heatsoak.errors import HeatsoakError, parsing
-from heatsoak.verdicts import formats
 from heatsoak.verdicts.formats import Format
 
 if TYPE_CHECKING:
@@ -40,9 +39,7 @@ def command(
             help="Stretch the loads to this time in all, such as 10min, and test more host memory.",
         ),
     ] = None,
-    output: Annotated[
-        Format, typer.Option("--format", case_sensitive=False, help="For people or for programs.")
-    ] = Format.TEXT,
+    output: Output = Format.TEXT,
     local: Annotated[
         bool, typer.Option("--local", help="Load this host even outside a Slurm job.")
     ] = False,
@@ -69,20 +66,16 @@ def command(
                 print(f"{number}/{len(experiments)} {name}\033[K", end="\r", file=sys.stderr)
             records += session.measure({name: entry})
 
-    from heatsoak.verdicts import checklist_text
-    from heatsoak.verdicts.checklist import Answer
+    from heatsoak.verdicts import checklist_text, entries
 
     found = _judge(records, interrupted=session.runner.stop.is_set())
-    sound = found.answer is Answer.YES
-    summary = {"host": found.host, "sound": sound, "answer": found.answer}
-    summary |= {"summary": checklist_text.answer(found), "heatsoak": heatsoak.__version__}
-    as_json = formats.as_json(summary, (item._asdict() for item in found.items))
+    findings = entries.of_checklist(found)
     lines = [*checklist_text.lines(found), "", *checklist_text.conclusion(found)]
-    print(as_json if output is Format.JSON else "\n".join(lines), flush=True)
+    print("\n".join(lines) if output is Format.TEXT else findings.text(output), flush=True)
     if out:
-        (out / "check.json").write_text(f"{as_json}\n")
+        (out / "check.json").write_text(f"{findings.text(Format.JSON)}\n")
         session.write_report()
-    raise typer.Exit(0 if sound else 1)
+    raise typer.Exit(0 if findings.ok else 1)
 
 
 def _experiments(duration: str | None, *, with_gpus: bool) -> dict[str, dict[str, Any]]:
