@@ -17,7 +17,8 @@ def command(
     ] = "",
     verbose: Verbose = False,
 ) -> None:
-    """Make a campaign of outputs of likwid, node-burn, Comm|Scope, STREAM and plug-ins' formats."""
+    """Make a campaign of outputs of likwid, node-burn, Comm|Scope, STREAM, OSU, nccl-tests, HPL
+    and plug-ins' formats."""
     from heatsoak.compat import importers
     from heatsoak.config.plugins import load_project_plugins
     from heatsoak.store.campaign import Campaign

@@ -63,7 +63,9 @@ def _records(runs: list[Run], earlier: list[Record]) -> list[Record]:
         point = f"{slug}-{identity}"
         repeats[point] += 1
         origin = (run.experiment, point, run.workload, run.params)
-        record = Record(*origin, repeats[point], 1, run.host, [outcome])
+        record = Record(
+            *origin, repeats[point], 1, run.host, [outcome], declaration=run.declaration
+        )
         if device in ("cpu", "gpu"):
             record.facts = {device_id: {"kind": device}}
         records.append(record)

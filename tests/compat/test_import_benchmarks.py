@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support.benchmark_logs import HPL, OSU_BW, nccl
+
+from heatsoak.compat import importers
+from heatsoak.config.acceptance import Accept
+from heatsoak.errors import HeatsoakError
+from heatsoak.store.campaign import Campaign
+from heatsoak.tables.gather import gather
+from heatsoak.verdicts.accept.verdicts import judge
+
+pytestmark = pytest.mark.usefixtures("fresh_folder")
+
+
+def imported(*paths, **texts):
+    for name, text in texts.items():
+        Path(name).write_text(text)
+    importers.add(Campaign(Path("out")), [*paths, *map(Path, texts)])
+    return gather(Campaign(Path("out")))
+
+
+def verdicts(**texts):
+    devices = judge(imported(**texts), Accept()).devices
+    return dict(zip(devices["host"], devices["verdict"], strict=True))
+
+
+def test_every_value_of_the_public_samples(sample_data):
+    expected = pd.read_csv(sample_data / "fabric/expected.csv", keep_default_na=False)
+    table = imported(*(sample_data / "fabric" / x for x in set(expected["file"]))).measurements
+    scales = {"GB/s": 1e9, "GFLOP/s": 1e9, "MB/s": 1e6, "us": 1e-6, "s": 1, "": 1}
+    for file, what, value, unit in expected.itertuples(index=False):
+        own = table[table["host"] == Path(file).stem]
+        if what[0].isdigit():
+            own = own[own["size"] == int(what.split()[0])]
+        found = own["size" if what == "N" else "value"].tolist()
+        assert pytest.approx(value * scales[unit], rel=1e-12) in found, (file, what)
+
+
+def test_a_slow_host_and_a_wrong_one_fail():
+    logs = {f"n{number}": HPL for number in range(1, 7)}
+    logs["n2"] = HPL.replace("2.5000e+03", "1.5000e+03")
+    logs["n3"] = HPL.replace("PASSED", "FAILED", 1)
+    assert verdicts(**logs) == dict.fromkeys(logs, "pass") | {"n2": "fail", "n3": "fail"}
+
+
+def test_nccl_tests_names_its_hosts():
+    runs = imported(a=nccl(), b=nccl(hosts=["n1", "n1", "n2", "n2"])).runs
+    assert set(zip(runs["host"], runs["node_count"], strict=True)) == {("n1", 1), ("n[1-2]", 2)}
+
+
+def test_logs_that_may_be_of_different_operations_are_no_peers():
+    row = "4000 250 float none -1 1.00 4.00 3.00 N/A 1.00 4.00 3.00 N/A"
+    runs = imported(**{x: nccl(row, program="", hosts=[x] * 4) for x in ("n1", "n2")}).runs
+    assert runs["case"].is_unique
+
+
+def test_a_log_of_pdsh_is_split_by_host():
+    log = "".join(f"{host}: {line}\n" for line in HPL.splitlines() for host in ("n1", "n2"))
+    assert imported(log=log).runs["host"].value_counts().to_dict() == {"n1": 2, "n2": 2}
+
+
+def test_a_log_that_is_cut_off_is_named():
+    with pytest.raises(HeatsoakError, match=r"bw: OSU's row .* is cut off"):
+        imported(bw=OSU_BW[:-3])
