@@ -1,8 +1,10 @@
 """The config's sections. Each workload's own keys are in its file under `workloads`."""
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -71,6 +73,34 @@ def _memory(value: object) -> object:
 
 def _degrees(value: object) -> object:
     return re.sub(r"\s*°?[cC]$", "", value) if isinstance(value, str) else value
+
+
+def watts(value: object) -> float:
+    number, unit = units.split(value, "400W")
+    if not (
+        unit in ("", "w", "kw") and 1 <= (power := number * (1000 if unit == "kw" else 1)) < 1e5
+    ):
+        raise ValueError(f"'{value}' is no power limit; write it like 400W")
+    return float(round(power, 3))
+
+
+def hertz(value: object) -> float:
+    number, unit = units.split(value, "1410MHz")
+    mhz = number * {"mhz": 1, "ghz": 1000}.get(unit, 0)
+    if not 10 <= mhz < 100_000 or mhz % 1:
+        raise ValueError(f"'{value}' is no clock in whole MHz; write it like 1410MHz or 2.4GHz")
+    return int(mhz) * 1e6
+
+
+def _site_command(known: tuple[str, ...], command: "SiteCommand") -> "SiteCommand":
+    for line in filter(None, (command.set, command.reset)):
+        if not shlex.split(line):
+            raise ValueError("names no program")
+        if unknown := set(re.findall(r"\{(\w+)\}", line)) - set(known):
+            raise ValueError(f"unknown placeholder {{{min(unknown)}}}; {suggest('', known)}")
+    if not command.reset and "watts" not in known:
+        raise ValueError("needs `reset:`, the command that unlocks the clock")
+    return command
 
 
 Name = Annotated[str, AfterValidator(_folder_name)]
@@ -143,6 +173,46 @@ class Options(Model):
     """What reads `counters`. An experiment that names one and no counters gets `available`."""
 
 
+class Conditions(Model):
+    """Axes of any workload. Each is applied, read back and restored for each run; see
+    [conditions](../docs/conditions.md)."""
+
+    power_limit: Annotated[float, BeforeValidator(watts)] | None = None
+    """The power limit of each GPU that the run loads, such as `400W`."""
+    gpu_clock: Annotated[float, BeforeValidator(hertz)] | None = None
+    """The clock of each GPU that the run loads, such as `1410MHz`."""
+    cpu_clock: Annotated[float, BeforeValidator(hertz)] | None = None
+    """The clock of the run's CPUs, such as `2.4GHz`."""
+    env: dict[str, str | list[str]] = Field(default_factory=dict)
+    """Environment variables for the load. A list is an axis, in a column of the variable's name.
+    The value of one such as HF_TOKEN is never stored."""
+
+
+class SiteCommand(Model):
+    """A command line is split into words, and then filled in. No shell is involved."""
+
+    set: Annotated[str, Field(min_length=1)]
+    """Changes the setting."""
+    reset: str = ""
+    """Undoes that. Without it, a power limit is undone by `set` with the earlier watts."""
+
+
+def _taking(*placeholders: str) -> AfterValidator:
+    return AfterValidator(partial(_site_command, placeholders))
+
+
+class SiteCommands(Model):
+    """A site's own commands, for a [condition](../docs/conditions.md#permission) that the user
+    may not set directly. Those for a GPU run once for each."""
+
+    power_limit: Annotated[SiteCommand, _taking("uuid", "pci_address", "watts")] | None = None
+    """May use `{uuid}`, `{pci_address}` and `{watts}`."""
+    gpu_clock: Annotated[SiteCommand, _taking("uuid", "pci_address", "mhz")] | None = None
+    """May use `{uuid}`, `{pci_address}` and `{mhz}`."""
+    cpu_clock: Annotated[SiteCommand, _taking("cpus", "mhz", "khz")] | None = None
+    """May use `{cpus}`, a list such as 0-7,16, and `{mhz}` or `{khz}`."""
+
+
 MATRIX_KEYS = {
     "target": "The target, or a list of them, to measure on. Without it, every target.",
     "exclude": "Cells to leave out: a list of mappings, each of which drops the cells that match "
@@ -171,6 +241,8 @@ class Config(Model):
     """See below."""
     targets: dict[str, Target] = Field(default_factory=dict)
     """By name, where to measure under Slurm. Without any, on any one node."""
+    site_commands: SiteCommands = SiteCommands()
+    """See below."""
     baseline: Name | None = None
     """Another campaign, which the report compares this one with."""
     plots: Plots = Plots()

@@ -13,13 +13,17 @@ from heatsoak.store.outcomes import Scalar
 
 Files = dict[str, str]
 """A digest of each file of a user's program, by the name that the command gives it."""
+LIMITED_BY = "limited_by"
+"""A detail of an outcome: the keys with which the config held its device below full speed."""
+UNMET = "unmet_condition"
+"""A detail of a failed outcome: true if it failed because a condition did not hold."""
 
 
 @dataclass(frozen=True)
 class Work:
     workload: str
     params: dict[str, Scalar]
-    """See `Workload.unstated` for those that are left out."""
+    """With the conditions that are axes. See `Workload.unstated` for those that are left out."""
     version: int = 1
     conditions: dict[str, Scalar] = field(default_factory=dict)
     """See `conditions`."""
