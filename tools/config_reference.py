@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from heatsoak import units, workloads
-from heatsoak.config.models import MATRIX_KEYS, Config, Options, Slurm, Target
+from heatsoak.config.models import MATRIX_KEYS, Conditions, Config, Options, Slurm, Target
 from heatsoak.workloads.base import DeviceWorkload, Workload
 
 _INTRODUCTION = """\
@@ -59,6 +59,7 @@ may stand beside the list. `solo: false` leaves out the runs alone, and so the s
 def readme() -> str:
     parts = [_INTRODUCTION, _section("## Top level", Config), _section("## Experiments", Options)]
     parts += [f"| `{key}` | | {text} |\n" for key, text in MATRIX_KEYS.items()]
+    parts.append(_section("## Conditions", Conditions))
     parts.append(_section("## Workloads", DeviceWorkload))
     for name in workloads.names():
         parts.append(_section(f"### `{name}`", workloads.model(name), DeviceWorkload))
@@ -115,6 +116,7 @@ def schema() -> dict[str, Any]:
     top: dict[str, Any] = _as_typed(Config.model_json_schema())
     common = _as_typed(Options.model_json_schema())["properties"]
     common |= {key: {"description": text} for key, text in MATRIX_KEYS.items()}
+    common |= {key: {"description": x.description} for key, x in Conditions.model_fields.items()}
     entries = {name: _entry(workloads.model(name), top["$defs"]) for name in workloads.names()}
     every: dict[str, Any] = {key: {} for entry in entries.values() for key in entry["properties"]}
     for name, entry in entries.items():

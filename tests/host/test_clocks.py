@@ -9,6 +9,7 @@ import pytest
 from support.hosts import tree
 
 from heatsoak.host import clocks
+from heatsoak.host.changes import Unmet
 from heatsoak.host.cpus import Topology
 from heatsoak.measure import harness
 from heatsoak.workloads.transfer.model import Transfer
@@ -43,8 +44,8 @@ FIXED = (["performance", "performance", "powersave"], False)
 
 def test_only_the_used_cpus_change_and_an_error_restores_them(topology):
     def fail():
-        with clocks.fixed(topology, [0, 1]) as problems:
-            assert (problems, state(topology)) == ([], FIXED)
+        with clocks.fixed(topology, [0, 1]):
+            assert state(topology) == FIXED
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -64,18 +65,21 @@ def test_sigkill_to_the_whole_group_restores_them(topology):
     assert (during, state(topology)) == (FIXED, BEFORE)
 
 
-def test_a_setting_that_is_not_permitted_is_named_and_the_other_still_fixed(topology, monkeypatch):
+def test_a_setting_that_is_not_permitted_is_an_error_and_the_rest_restored(topology, monkeypatch):
     permitted = Path.write_text
 
     def write(path, text):
-        if "governor" in path.name:
+        if "governor" not in path.name:
             raise PermissionError(13, "Permission denied")
         return permitted(path, text)
 
     monkeypatch.setattr(Path, "write_text", write)
-    with clocks.fixed(topology, [0, 1]) as problems:
-        assert problems == ["cannot write scaling_governor (Permission denied)"]
-        assert state(topology) == (BEFORE[0], False)
+    with (
+        pytest.raises(Unmet, match=r"Permission denied.*administrator"),
+        clocks.fixed(topology, [0, 1]),
+    ):
+        pass
+    assert state(topology) == BEFORE
 
 
 @pytest.mark.parametrize(

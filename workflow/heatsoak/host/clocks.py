@@ -1,17 +1,16 @@
-"""The CPUs' frequency governor and turbo: read, or fixed for a while and always put back."""
+"""The CPUs' clock, frequency governor and turbo, through cpufreq."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, Popen
 
-from heatsoak.host.cpus import Topology
+from heatsoak.host.changes import Changes, Forbidden, Unmet
+from heatsoak.host.cpus import Topology, parse_list
 
 # What each file holds while turbo is off.
 _TURBO_OFF = {"cpu/cpufreq/boost": "0", "cpu/intel_pstate/no_turbo": "1"}
 _GOVERNOR = "cpu/cpu{}/cpufreq/scaling_governor"
-_RESTORE = """trap '' INT TERM HUP PIPE; echo; read _
-while [ $# -gt 0 ]; do echo "$2" > "$1"; shift 2; done"""
 
 
 def governor(topology: Topology, cpus: Iterable[int]) -> str | None:
@@ -23,35 +22,63 @@ def turbo(topology: Topology) -> bool | None:
     return all(found) if found else None
 
 
+@dataclass(frozen=True)
+class _File:
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def read(self) -> str:
+        try:
+            return self.path.read_text().strip()
+        except OSError as error:
+            raise Unmet(f"cannot read {self.path} ({error.strerror})") from error
+
+    def write(self, value: str) -> None:
+        try:
+            self.path.write_text(value)
+        except OSError as error:
+            raise Forbidden(f"cannot write {self.path} ({error.strerror})") from error
+
+
+def _file(topology: Topology, name: str) -> _File:
+    return _File(topology.root / "sys/devices/system" / name)
+
+
 @contextmanager
-def fixed(topology: Topology, cpus: Iterable[int]) -> Iterator[list[str]]:
-    """Set the performance governor on `cpus` and turn turbo off. Yields what could not be done.
-
-    A shell in a session of its own waits on a pipe from here and then writes the old values
-    back. However this process ends, SIGKILL to its whole group included, the pipe closes.
-    """
-    wanted = {_GOVERNOR.format(cpu): "performance" for cpu in cpus} | _TURBO_OFF
-    before = {name: text for name in wanted if (text := topology.read(name))}
-    problems: dict[str, None] = {}
-    if before.keys() <= _TURBO_OFF.keys():
-        problems["this host has no frequency governor"] = None
-    if not before.keys() & _TURBO_OFF.keys():
-        problems["this host has no switch for turbo"] = None
-    folder = topology.root / "sys/devices/system"
-    changes = {folder / x: (old, wanted[x]) for x, old in before.items() if old != wanted[x]}
-    with _restoring({path: old for path, (old, _) in changes.items()}):
-        for path, (_, new) in changes.items():
-            try:
-                path.write_text(new)
-            except OSError as error:
-                problems[f"cannot write {path.name} ({error.strerror})"] = None
-        yield list(problems)
-
-
-@contextmanager
-def _restoring(values: dict[Path, str]) -> Iterator[None]:
-    command = ["/bin/sh", "-c", _RESTORE, "sh", *(x for pair in values.items() for x in pair)]
-    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True) as guard:
-        assert guard.stdout
-        guard.stdout.readline()  # from here on it ignores signals
+def fixed(topology: Topology, cpus: Iterable[int]) -> Iterator[None]:
+    """The performance governor on `cpus`, and turbo off if the host has a switch for it."""
+    wanted = {_GOVERNOR.format(cpu): "performance" for cpu in cpus}
+    wanted |= {name: off for name, off in _TURBO_OFF.items() if topology.read(name)}
+    with Changes() as changes:
+        try:
+            for name, value in wanted.items():
+                changes.make(_file(topology, name), value)
+        except Unmet as error:
+            raise Unmet(
+                f"cpu_clocks is not fixed: {error}. Ask the administrator for cpufreq, and for "
+                "permission to change its governor and turbo"
+            ) from error
         yield
+
+
+def lock(changes: Changes, topology: Topology, cpus: Iterable[int], khz: int) -> None:
+    """Make this the lowest and the highest clock of these CPUs' cores."""
+    for cpu in with_siblings(topology, cpus):
+        folder = f"cpu/cpu{cpu}/cpufreq"
+        low, high = (topology.read(f"{folder}/cpuinfo_{end}_freq") for end in ("min", "max"))
+        if not (low and high):
+            raise Forbidden(f"CPU {cpu} has no cpufreq driver")
+        if not int(low) <= khz <= int(high):
+            raise Unmet(f"CPU {cpu} takes {int(low) / 1e3:g} to {int(high) / 1e3:g} MHz")
+        limits = [_file(topology, f"{folder}/scaling_{end}_freq") for end in ("min", "max")]
+        # The lower limit may never be above the upper one.
+        for limit in limits if khz <= int(limits[1].read()) else reversed(limits):
+            changes.make(limit, str(khz))
+
+
+def with_siblings(topology: Topology, cpus: Iterable[int]) -> list[int]:
+    """A core runs at the highest clock that any of its hardware threads asks for."""
+    lists = (topology.read(f"cpu/cpu{x}/topology/thread_siblings_list") or str(x) for x in cpus)
+    return sorted({cpu for text in lists for cpu in parse_list(text)})

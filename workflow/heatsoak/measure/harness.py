@@ -21,11 +21,13 @@ from heatsoak import registry
 from heatsoak.devices.cuda import nvml
 from heatsoak.errors import DeviceError, HeatsoakError, TooFewGpus, Unavailable, WrongResult
 from heatsoak.host import cgroups, foreign_load
+from heatsoak.host.changes import Unmet
 from heatsoak.host.cpus import Topology
 from heatsoak.measure import stepping
 from heatsoak.store import busy
 from heatsoak.store.declaration import Metric
 from heatsoak.store.outcomes import Batches, Outcome, Phase
+from heatsoak.store.work import UNMET
 from heatsoak.workloads.base import Lane, Load, Workload
 
 log = logging.getLogger(__name__)
@@ -59,6 +61,7 @@ class LaneResult:
     """It hung or met an unexpected error, so its process may be unusable."""
     spans: list[Phase] = field(default_factory=list)
     own_phases: list[Phase] = field(default_factory=list)
+    cpus: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -160,7 +163,9 @@ def name(outcome: Outcome) -> str:
 def blank_result(number: int, lane: Lane) -> LaneResult:
     outcome = Outcome(lane.device, lane.device_id, lane.model, kind=lane.kind, vendor=lane.vendor)
     outcome.columns, outcome.details = dict(lane.columns), dict(lane.details)
-    return LaneResult(number, outcome, bool(lane.pace and lane.pace.once), lane.peers)
+    return LaneResult(
+        number, outcome, bool(lane.pace and lane.pace.once), lane.peers, cpus=lane.cpus
+    )
 
 
 def _takes_all_cpus(workload: Workload, lanes: list[Lane], topology: Topology) -> bool:
@@ -174,6 +179,8 @@ def fail(outcome: Outcome, error: BaseException, optional: bool) -> None:
     outcome.status, outcome.reason, outcome.figures = "failed", str(error), []
     if isinstance(error, Unavailable) and optional:
         outcome.status, outcome.needs = "skipped", error.needs
+    elif isinstance(error, Unmet):
+        outcome.details[UNMET] = True
     elif isinstance(error, WrongResult):
         outcome.wrong_values = error.count
     elif not isinstance(error, HeatsoakError):

@@ -140,7 +140,8 @@ class _Profiler:
             command = list(worker.COMMAND)
         else:
             command = self._wrap(group, folder, list(worker.MARKED_COMMAND), ())
-        with child.started(command, stdout=self.log, stderr=self.log) as running:
+        env = os.environ | point.conditions.variables()
+        with child.started(command, stdout=self.log, stderr=self.log, env=env) as running:
             measured = Supervisor(replace(self.request, point=point), self.hooks).run(running)
             if measured.outcomes[0].status == "ok":
                 # The profiler writes its counts once the worker has ended by itself.

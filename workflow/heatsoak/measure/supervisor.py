@@ -47,6 +47,8 @@ class RunHooks:
     agree_start: Callable[[], float] | None = None
     """Gives the `time.monotonic()` at which all ranks begin a round. May raise, like `check`."""
     on_progress: Callable[[Progress], None] | None = None
+    on_plan: Callable[[Plan], None] = lambda _: None
+    """Called once the run's lanes are known. May raise, like `check`."""
 
 
 @dataclass
@@ -264,6 +266,7 @@ class Supervisor:
                     for number, results in enumerate(message.rounds)
                     for result in results
                 ]
+                self.hooks.on_plan(message)
             case Plan() if self._plan and _devices(message) != _devices(self._plan):
                 part.over, self._ending = True, "after a fault, the node shows other devices"
             case Heartbeat():

@@ -54,15 +54,18 @@ class Axes:
         for item in given.items():
             if isinstance(item.value, list | dict):
                 raise item.error("expected a value or a list of values")
-            for text in _expand_range(item):
+            for text in expand_range(item):
                 value = self._validate(key, text, item.location)
                 is_all = (key, value) == ("device", "all") and key in self._model.model_fields
                 values |= dict.fromkeys(self._all_devices if is_all else [value])
         return list(values)
 
-    def exclusion(self, rule: ConfigValue) -> dict[str, list[Any]]:
-        if not (entries := rule.entries(self.keys)):
-            raise rule.error("this would exclude everything; name a key and a value")
+    def only(self, key: str, value: object) -> bool:
+        """Whether every cell has this value."""
+        field = self._model.model_fields.get(key)
+        return self.values.get(key, [field and field.default]) == [value]
+
+    def exclusion(self, entries: Mapping[str, ConfigValue]) -> dict[str, list[Any]]:
         found = {key: self.normalise(key, given) for key, given in entries.items()}
         if "gpu" in found.get("device", ()):
             found["device"] += [x for x in self.values.get("device", ()) if x.startswith("gpu:")]
@@ -112,7 +115,7 @@ def _adapter(model: type[Workload], key: str) -> TypeAdapter[Any]:
     return TypeAdapter(annotation)
 
 
-def _expand_range(item: ConfigValue) -> list[Any]:
+def expand_range(item: ConfigValue) -> list[Any]:
     """'256B..1KiB' as 256B, 512B and 1024B. Any other value, such as '../data', stays whole."""
     if ".." not in (text := str(item.value).strip().lower()):
         return [item.value]

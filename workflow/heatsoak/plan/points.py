@@ -173,7 +173,7 @@ def expand(
     asked: list[tuple[Experiment, list[Placement]]] = []
     points = runs = 0
     for name, entry in config.experiments.items():
-        experiment = Experiment(name, entry, defaults)
+        experiment = Experiment(name, entry, defaults, config.site_commands)
         targets = experiment.targets(list(config.targets)) or [""]
         for group in [found[target] for target in targets] if slurm else [local]:
             asked.append((experiment, group))
@@ -241,6 +241,7 @@ def _points(
             "max_temperature": options.max_temperature,
             "sync": sync_nodes,
             "plugins": plugins,
+            "conditions": cell.conditions.columns(),
         }
         # Settings that are off stay out, so that a new one leaves earlier ids as they are.
         work_id = digest([parameters, interval_s, {k: v for k, v in extras.items() if v}])
@@ -253,7 +254,7 @@ def _points(
             continue
         seen[work_id] = workload.secrets()
         counters = {"counters": cell.counters} if cell.counters else {}
-        params = workload.params() | counters
+        params = workload.params() | cell.conditions.columns() | counters
         unstated = workload.unstated()
         stated = {key: value for key, value in params.items() if key not in unstated}
         conditions = work.conditions(
@@ -288,6 +289,7 @@ def _points(
                 gpus=settings.gpus if settings else 0,
                 work=asked,
                 plugins=plugins,
+                conditions=cell.conditions,
             )
             sync_group = work_id if sync_nodes else ""
             element_bytes = workload.bytes_per_element if in_bytes else 0

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 import heatsoak
 from heatsoak import workloads
+from heatsoak.plan.conditions import RunConditions
 from heatsoak.registry import Plugin
 from heatsoak.store.campaign import run_key
 from heatsoak.store.outcomes import Outcome, Scalar
@@ -70,6 +71,7 @@ class Point:
     """Its `program` holds the files as the planning host saw them."""
     plugins: tuple[str, ...] = ()
     """The digests of the plug-ins that define its workloads."""
+    conditions: RunConditions = field(default_factory=RunConditions)
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Task:
             host=host,
             outcomes=outcomes,
             target=point.target,
-            declaration=workloads.thaw(point.workload).declaration(),
+            declaration=point.conditions.added_to(workloads.thaw(point.workload).declaration()),
             work=point.work and replace(point.work, program=ran),
             planned=point.work.program if point.work else {},
         )

@@ -48,6 +48,8 @@ class Axis:
     """'s' or 'B', if it counts seconds or bytes."""
     meaning: str = ""
     """For a plot's label, such as 'order of the matrices'."""
+    condition: bool = False
+    """Whether it is a setting or a variable under which the same work is done."""
 
 
 @dataclass(frozen=True)

@@ -238,6 +238,9 @@ class UserProgram(Protocol):
     def files(self) -> list[str]: ...
 
     @property
+    def environment(self) -> dict[str, str]: ...
+
+    @property
     def markers(self) -> bool | None:
         """Whether it marks regions for likwid, if the config says."""
 

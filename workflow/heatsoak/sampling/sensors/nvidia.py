@@ -86,6 +86,16 @@ def find(root: Path) -> Iterator[Sensor]:
         yield Sensor(slow, {}, frozenset(names), hidden)
 
 
+def visible(environment: Mapping[str, str]) -> list[str]:
+    """The UUIDs of the GPUs that CUDA shows a process. Empty if only CUDA could tell."""
+    try:
+        indices = range(start().nvmlDeviceGetCount())
+        gpus = [_Gpu(nvml.nvmlDeviceGetHandleByIndex(index)) for index in indices]
+    except nvml.NVMLError:
+        return []
+    return [gpu.uuid for gpu in _cuda_order(gpus, environment) or ()]
+
+
 def _cuda_order(gpus: Sequence["_Gpu"], environment: Mapping[str, str]) -> list["_Gpu"] | None:
     """The GPUs as CUDA numbers them, or None if only CUDA could tell."""
     by_address = sorted(gpus, key=lambda gpu: gpu.address)

@@ -18,7 +18,7 @@ from itertools import pairwise
 from subprocess import PIPE, STDOUT, Popen
 
 from heatsoak.errors import HeatsoakError, Unavailable
-from heatsoak.host import conda, logs
+from heatsoak.host import conda, job_secrets, logs
 from heatsoak.host.processes import contained, describe_exit
 from heatsoak.host.program_files import Snapshot
 from heatsoak.host.thread_limits import THREAD_LIMITS
@@ -26,7 +26,7 @@ from heatsoak.store import redaction
 from heatsoak.store.outcomes import Figure, Outcome, Phase
 from heatsoak.workloads.base import Load
 from heatsoak.workloads.command import stream_table
-from heatsoak.workloads.command.settings import SECRETS_PREFIX, CommandSettings
+from heatsoak.workloads.command.settings import CommandSettings
 
 KEPT_BYTES = 2**18
 """How much is kept of the output's start, and also of its end."""
@@ -44,7 +44,7 @@ def environment(command: CommandSettings) -> dict[str, str]:
     inherited = {
         key: value
         for key, value in os.environ.items()
-        if key not in THREAD_LIMITS and not key.startswith(SECRETS_PREFIX)
+        if key not in THREAD_LIMITS and not key.startswith(job_secrets.PREFIX)
     }
     if prefix := command.conda_prefix:
         inherited = conda.activated(prefix, inherited)

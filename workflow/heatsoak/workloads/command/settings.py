@@ -6,7 +6,6 @@ import re
 import shlex
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
-from itertools import count
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -24,7 +23,7 @@ from pydantic import (
 )
 
 from heatsoak.errors import HeatsoakError
-from heatsoak.host import conda
+from heatsoak.host import conda, job_secrets
 from heatsoak.host.program_files import File, Search, sha256
 from heatsoak.store import redaction
 from heatsoak.store.work import Files
@@ -34,8 +33,6 @@ from heatsoak.workloads.fields import AnyCase, Cpus, Model
 
 # Other braces, as in JSON, awk's {print $1} or a shell's ${HOME}, are the program's own.
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w-]*\})\}|(?<!\$)\{([A-Za-z_][\w-]*)\}")
-SECRETS_PREFIX = "HEATSOAK_SECRETS_"
-"""Jobs inherit secrets in environment variables with this prefix, so no file holds one."""
 
 
 def _pattern(pattern: str) -> str:
@@ -191,9 +188,7 @@ class CommandSettings(Workload):
         }
         if axes or run != self.run or env != self.env:
             text = json.dumps({"run": self.run, "env": self.env, "axes": axes})
-            names = (f"{SECRETS_PREFIX}{number}" for number in count(1))
-            variable = next(name for name in names if os.environ.setdefault(name, text) == text)
-            self._hand_over(secrets_variable=variable)
+            self._hand_over(secrets_variable=job_secrets.keep(text))
             for name in axes:
                 hidden, found = redaction.hide_words([str(given.pop(name))])
                 if name in shown:
@@ -207,11 +202,7 @@ class CommandSettings(Workload):
         """The command as it was typed, which must not be stored, and its secrets."""
         if not (variable := self._handover.secrets_variable):
             return self, []
-        if variable not in os.environ:
-            raise HeatsoakError(
-                "its secrets are not in the job's environment; jobs must inherit it"
-            )
-        typed = json.loads(os.environ[variable])
+        typed = json.loads(job_secrets.fetch(variable))
         axes = typed.pop("axes")
         command = self.model_copy(update=typed | axes)
         command._hand_over(secrets_variable="")

@@ -30,8 +30,7 @@ class RouteLoad(Load):
         }
         self._any_node = False
         if workload.cpu_clocks == "fixed":
-            problems = stack.enter_context(clocks.fixed(route.topology, route.cpus))
-            self._warnings += [f"cpu_clocks is not fixed: {problem}" for problem in problems]
+            stack.enter_context(clocks.fixed(route.topology, route.cpus))
 
     def _set_up(self, transfer: TransferSettings) -> buffers.BufferPool:
         route = self._route

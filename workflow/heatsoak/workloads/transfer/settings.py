@@ -44,7 +44,7 @@ class RouteWorkload(Workload):
     """The NUMA node of host memory and of the driving threads: a number, `near` for the one
     closest to the GPU, or `all` for each in turn (each pair, from host to host)."""
     cpu_clocks: Annotated[Literal["untouched", "fixed"], AnyCase] = "untouched"
-    """`fixed` sets the performance governor and turns turbo off during each run, if permitted."""
+    """`fixed` sets the performance governor and turns turbo off during each run, or fails it."""
     precision: Annotated[float, Field(ge=0, lt=1)] = 0.005
     """Stop once the time's relative standard error is this small. With 0, run for `duration`."""
     duration: Duration | None = None
