@@ -17,10 +17,12 @@ from support.project import Project
 from heatsoak.cli import single_load
 from heatsoak.devices import gpus
 from heatsoak.errors import RankLost
+from heatsoak.host.launch import Launcher
 from heatsoak.host.launcher import rank_count
 from heatsoak.measure import rank_state, sync
 from heatsoak.measure.rank_state import Ending
 from heatsoak.measure.ranks import Ranks
+from heatsoak.measure.transports import ByMpi
 from heatsoak.plan.specs import Job
 from heatsoak.store import records
 from heatsoak.store.campaign import Campaign
@@ -140,8 +142,8 @@ def test_srun_without_mpi_refuses_pulses_that_would_be_out_of_phase(slurm_cluste
 @pytest.mark.parametrize(
     ("version", "own", "flags"),
     [
-        ("mpirun (Open MPI) 5.0.7", "", ["--bind-to", "none"]),
-        ("mpiexec (OpenRTE) 4.1.4", "", ["--bind-to", "none"]),
+        ("mpirun (Open MPI) 5.0.7", "", ["--bind-to", "none", "--oversubscribe"]),
+        ("mpiexec (OpenRTE) 4.1.4", "", ["--bind-to", "none", "--oversubscribe"]),
         ("mpirun (Open MPI) 5.0.7", "--bind-to numa", ["--bind-to", "numa"]),
         ("HYDRA build details:", "", ["-bind-to", "none"]),
         ("another launcher", "", []),
@@ -150,7 +152,7 @@ def test_srun_without_mpi_refuses_pulses_that_would_be_out_of_phase(slurm_cluste
 def test_mpirun_is_told_to_bind_no_rank(tmp_path, version, own, flags):
     (program := tmp_path / "mpirun").write_text(f"#!/bin/sh\necho '{version}'")
     program.chmod(0o755)
-    words, _ = sync._launcher(Job("j", [], 1, ranks=("a", "b"), launcher=f"{program} {own}"))
+    words, _ = Launcher(f"{program} {own}", ("a", "b")).command(1, os.environ)
     assert words[1:] == ["-n", "2", *flags]
 
 
@@ -158,7 +160,7 @@ def test_a_launcher_that_hangs_is_killed_once_a_rank_gives_up(tmp_path, monkeypa
     campaign = Campaign(tmp_path)
     (tmp_path / "jobs").mkdir()
     script = f"echo a > {sync._given_up(campaign, 'j')}; echo any words >&2; exec sleep 1000"
-    monkeypatch.setattr(sync, "_launcher", lambda job: (["sh", "-c", script], {}))
+    monkeypatch.setattr(Launcher, "command", lambda *_: (["sh", "-c", script], {}))
     monkeypatch.setattr(sync, "_GRACE_S", 0)
     endings = []
     monkeypatch.setattr(sync, "describe_exit", endings.append)
@@ -186,7 +188,7 @@ def test_an_mpi_error_ends_the_wait_and_names_the_pair(monkeypatch, call, other)
         return SimpleNamespace(Test=lambda: attempt("Test", rank))
 
     world = SimpleNamespace(rank=0, size=3, isend=isend, improbe=lambda status: attempt("improbe"))
-    ranks = Ranks(world, silence_s=20)
+    ranks = Ranks(ByMpi(world), silence_s=20)
     Thread(target=ranks.keep_in_touch, args=[Event()], daemon=True).start()
     with pytest.raises(RankLost) as lost:
         ranks.gather()

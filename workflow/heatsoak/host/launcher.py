@@ -1,7 +1,13 @@
 """What mpirun, srun and other launchers tell a process about its rank."""
 
 import os
+import signal
+from typing import Any
 
+from heatsoak.errors import HeatsoakError
+
+JOIN_S = 300
+"""How long the ranks of a large job may take to start."""
 _LOCAL_RANKS = (
     "OMPI_COMM_WORLD_LOCAL_RANK",
     "MPI_LOCALRANKID",  # MPICH and Intel MPI
@@ -26,6 +32,11 @@ def rank_count() -> int:
     return next(iter(counts.values()), 1)
 
 
+def rank() -> int:
+    numbers = _numbers("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
+    return next(iter(numbers.values()), 0)
+
+
 def local_rank() -> int:
     """This rank's number among the ranks on its node."""
     return next(iter(_numbers(*_LOCAL_RANKS).values()), 0)
@@ -45,3 +56,23 @@ def under_launcher() -> bool:
 def supports_mpi() -> bool:
     """Whether the launcher offers PMI or PMIx. Without them, starting MPI aborts the process."""
     return bool(_numbers("PMIX_RANK", "PMI_RANK"))
+
+
+def start_mpi(expected: int, thread_level: str) -> Any:
+    """Returns mpi4py's MPI module, once `expected` ranks have joined. The caller finalizes it."""
+    import mpi4py
+
+    mpi4py.rc(thread_level=thread_level, finalize=False)
+    signal.alarm(JOIN_S)  # MPI's start waits for every rank, and no Python code runs meanwhile
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise HeatsoakError(f"mpi4py cannot load an MPI library: {error}") from error
+    finally:
+        signal.alarm(0)
+    if MPI.COMM_WORLD.size != expected:
+        raise HeatsoakError(
+            f"MPI joined {MPI.COMM_WORLD.size} of {expected} ranks; the launcher and the MPI "
+            "library do not match (see `srun --mpi=list`)"
+        )
+    return MPI

@@ -20,9 +20,10 @@ from typing import Literal
 from heatsoak import registry
 from heatsoak.devices.cuda import nvml
 from heatsoak.errors import DeviceError, HeatsoakError, TooFewGpus, Unavailable, WrongResult
-from heatsoak.host import cgroups, foreign_load
+from heatsoak.host import allocation, cgroups, foreign_load, group
 from heatsoak.host.changes import Unmet
 from heatsoak.host.cpus import Topology
+from heatsoak.host.fingerprint import hostname
 from heatsoak.measure import stepping
 from heatsoak.store import busy
 from heatsoak.store.declaration import Metric
@@ -45,6 +46,8 @@ class RunResult:
     phases: list[Phase] = field(default_factory=list)
     lacks_gpus: bool = False
     """The run could not begin because a GPU is missing."""
+    elsewhere: dict[str, list[Outcome]] = field(default_factory=dict)
+    """By node, the outcomes that belong in other nodes' records."""
 
 
 @dataclass
@@ -62,6 +65,10 @@ class LaneResult:
     spans: list[Phase] = field(default_factory=list)
     own_phases: list[Phase] = field(default_factory=list)
     cpus: tuple[int, ...] = ()
+    split: dict[str, list[Outcome]] = field(default_factory=dict)
+    """See `Load.split`."""
+    left_out: bool = False
+    """It is a group's lane, and another node drives it."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +117,8 @@ class RunOptions:
     """The numbers of the lanes to run, if not all. Their results are only reported."""
     missing_cpus: int = 0
     """How many CPUs of its allocation this process may not use."""
+    follows: bool = False
+    """Whether another node leads this run."""
 
 
 def run(workload: Workload, options: RunOptions) -> RunResult:
@@ -152,7 +161,17 @@ def assemble(workload: Workload, rounds: list[list[LaneResult]]) -> RunResult:
             times[span.name] += span.start, span.end
         phases += [Phase(name, min(each), max(each)) for name, each in times.items()]
         phases += [phase for result in results for phase in result.own_phases]
-    return RunResult(workload.combine([x.outcome for results in rounds for x in results]), phases)
+    lanes = {id(x.outcome): x for results in rounds for x in results if not x.left_out}
+    measured = RunResult([], phases)
+    for outcome in workload.combine([result.outcome for result in lanes.values()]):
+        split = dict(lanes[id(outcome)].split) if id(outcome) in lanes else {}
+        for part in chain(*split.values()) if outcome.status != "ok" else ():
+            if part.status == "ok":  # no part is better than the whole
+                part.status, part.reason, part.figures = outcome.status, outcome.reason, []
+        measured.outcomes += [*split.pop("", []), *split.pop(hostname(), [])] or [outcome]
+        for node, parts in split.items():
+            measured.elsewhere.setdefault(node, []).extend(parts)
+    return measured
 
 
 def name(outcome: Outcome) -> str:
@@ -199,7 +218,8 @@ class _Round:
         topology: Topology,
     ) -> None:
         self._lanes, self._options, self._metrics = lanes, options, metrics
-        self._cpus = {cpu for lane in lanes.values() for cpu in lane.cpus or topology.allowed}
+        here = [lane for lane in lanes.values() if not (lane.spans and options.follows)]
+        self._cpus = {cpu for lane in here for cpu in lane.cpus or topology.allowed}
         self._ready = Barrier(len(lanes), self._agree_start)
         self._in_setup, self._unmeasured = set(lanes), set(lanes)
         self._cold = {n for n, lane in lanes.items() if lane.pace and lane.pace.warmup_s}
@@ -215,6 +235,9 @@ class _Round:
                 outcome.withdraw("interrupted before it began")
                 return
             self._enter(number, "set-up")
+            if lane.spans and self._options.follows:
+                result.left_out = True
+                return
             if lane.cpus:
                 os.sched_setaffinity(0, lane.cpus)
             with lane.open() as load:
@@ -222,6 +245,7 @@ class _Round:
                     throttled = self._measure(result, load, began)
                 finally:
                     load.describe(outcome)
+                    result.split = load.split(outcome)
                     result.own_phases = [self._phase(x.name, x.start, x.end) for x in load.phases()]
             if throttled and outcome.figures:
                 outcome.withdraw(
@@ -285,11 +309,12 @@ class _Round:
             result.spans.append(self._phase("warmup", self._start, time.monotonic()))
 
         watch = foreign_load.CpuWatch(self._cpus)
-        quota = cgroups.QuotaWatch()
+        quota, ranks_s = cgroups.QuotaWatch(), group.spent_s()
         with options.region(lane, load):
             start = time.monotonic()
             measured, outcome.details["stop"] = stepper.measure(lane.phase)
-        foreign_cpus = watch.foreign_cpus()
+        own_ranks = (group.spent_s() - ranks_s) / (time.monotonic() - start)
+        foreign_cpus = watch.foreign_cpus() - own_ranks
         throttled = quota.held_back() and not outcome.on_gpu
         self._unmeasured.discard(number)
         if lane.pace.once:
@@ -309,7 +334,8 @@ class _Round:
             outcome.warnings.append(f"interrupted after {time.monotonic() - start:.1f} s")
         if outcome.on_gpu:
             _note_other_gpu_processes(outcome, others_before)
-        else:
+        # The ranks of a program are slurmd's children, and so would look like foreign load.
+        elif not (lane.spans and lane.pace.once and allocation.on_slurm_node()):
             _note_foreign_cpus(outcome, foreign_cpus, len(self._cpus))
 
         self._enter(number, "verification")

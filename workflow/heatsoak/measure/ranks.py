@@ -1,15 +1,14 @@
 """The processes of one srun or mpirun: they agree on a start, and notice when one of them dies.
 
-Rank 0 is the hub. No call to MPI blocks, since a collective would wait for a dead rank for ever.
+Rank 0 is the hub.
 """
 
 import os
 import platform
-import signal
 import sys
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from threading import Event, RLock, Thread
@@ -20,13 +19,11 @@ from heatsoak.host import launcher
 from heatsoak.host.cpus import Topology
 from heatsoak.host.fingerprint import hostname
 from heatsoak.measure.runner import Runner
+from heatsoak.measure.transports import ByMpi, Transport
 from heatsoak.store.records import Record
 from heatsoak.units import seconds
 
-JOIN_S = 300
-"""How long the ranks of a large job may take to start."""
 _BEAT_S = 0.25
-_NAP_S = 0.002
 _SPIN_S = 0.0002
 _PINGS = 50
 _NOTICE_S = 0.1
@@ -49,16 +46,15 @@ class Ranks:
     A rank that waits keeps answering the others, so it does not block their remaining rounds.
     """
 
-    def __init__(self, world: Any, silence_s: float) -> None:
-        self._world, self._silence_s = world, silence_s
-        self.rank: int = world.rank
-        self.size: int = world.size
+    def __init__(self, transport: Transport, silence_s: float) -> None:
+        self._transport, self._silence_s = transport, silence_s
+        self.rank, self.size = transport.rank, transport.size
         self.lost = ""
         """Once a rank is dead or unreachable, the message that says so."""
         self.placements: list[Placement] = []
         self._heard = dict.fromkeys([0] if self.rank else range(1, self.size), time.monotonic())
         self._inbox: dict[int, deque[Any]] = defaultdict(deque)
-        self._sends: list[tuple[int, Any]] = []
+        self._offsets_s: dict[int, float] = {}
         self._lock = RLock()
         self._stage, self._uncertainty_s = 0, 0.0
 
@@ -74,8 +70,8 @@ class Ranks:
             self._note_other_ranks(record)
 
         runner.agree_start, runner.check, runner.on_record = (
-            self._agree_start,
-            self._check,
+            self.agree_start,
+            self.check,
             conclude,
         )
 
@@ -93,19 +89,38 @@ class Ranks:
     def first_on_host(self) -> bool:
         return all(place.host != platform.node() for place in self.placements[: self.rank])
 
-    def gather(self, value: Any = None) -> list[Any]:
+    def gather(self, value: Any = None, meanwhile: Callable[[], None] | None = None) -> list[Any]:
         """Wait until every rank is here, and return what each brought."""
         self._stage |= 1
-        while (met := self._meet(value))[0] < self._stage:
+        while (met := self._meet(value, meanwhile))[0] < self._stage:
             pass
         self._stage += 1
         return met[1]
+
+    def to_hub(self, value: Any) -> list[Any]:
+        """After a `gather`: on the hub, every rank's value."""
+        if self.rank:
+            self._send(0, value)
+            return []
+        return [value, *map(self._receive, self._heard)]
+
+    def from_hub(self, values: list[Any]) -> Any:
+        """After a `gather`: this rank's own among the hub's values."""
+        if self.rank:
+            return self._receive(0)
+        for rank in self._heard:
+            self._send(rank, values[rank])
+        return values[0]
+
+    def their_time(self, rank: int, moment: float) -> float:
+        """On the hub: a `time.monotonic()` on a rank's clock, as of the last common start."""
+        return moment + self._offsets_s.get(rank, 0.0)
 
     def leave(self) -> None:
         self._stage = _LEFT
         self.gather()
 
-    def _agree_start(self) -> float:
+    def agree_start(self) -> float:
         _, _, start, self._uncertainty_s = self._meet(None)
         return start
 
@@ -132,18 +147,22 @@ class Ranks:
                 more = f" and {len(others) - 3} more" if len(others) > 3 else ""
                 outcome.warnings.append(f"the run did not succeed on {', '.join(others[:3])}{more}")
 
-    def _meet(self, value: Any) -> tuple[int, list[Any], float, float]:
+    def _meet(
+        self, value: Any, meanwhile: Callable[[], None] | None = None
+    ) -> tuple[int, list[Any], float, float]:
         """Returns the earliest stage of any rank, and each rank's value. At an even stage, also a
         common start time on this rank's clock, and the largest uncertainty of a rank's clock."""
         if self.rank:
             self._send(0, (self._stage, value))
-            answer = self._receive(0)
+            answer = self._receive(0, meanwhile=meanwhile)
             while answer is None:
                 self._send(0, time.monotonic())
                 answer = self._receive(0, eager=True)
             return answer  # type: ignore[no-any-return]
         stages, values = zip((self._stage, value), *map(self._receive, self._heard), strict=True)
         clocks = {x: (0.0, 0.0) if min(stages) % 2 else self._offset(x) for x in self._heard}
+        if not min(stages) % 2:
+            self._offsets_s = {rank: offset_s for rank, (_, offset_s) in clocks.items()}
         start = time.monotonic() + _NOTICE_S + self.size * 2e-4
         uncertainty_s = max((each for each, _ in clocks.values()), default=0.0)
         for rank, (_, offset_s) in clocks.items():
@@ -162,70 +181,58 @@ class Ranks:
         return min(trips)
 
     def _send(self, rank: int, message: Any, tag: int = _DATA) -> None:
-        with self._talking(rank):
-            self._sends.append((rank, self._world.isend(message, rank, tag)))
-
-    @contextmanager
-    def _talking(self, rank: int | None = None) -> Iterator[None]:
-        """Around every call to MPI. After an error, the other rank counts as lost."""
-        from mpi4py import MPI
-
         with self._lock:
-            try:
-                yield
-            except MPI.Exception as error:
-                other = "the other ranks" if rank is None else self._name(rank)
-                self._lose(f"MPI failed between {self._name(self.rank)} and {other}: {error}")
+            self._transport.send(rank, tag, message, self._fail)
 
-    def _receive(self, rank: int, eager: bool = False) -> Any:
+    def _fail(self, transport: str, rank: int | None, error: str) -> None:
+        other = "the other ranks" if rank is None else self._name(rank)
+        self.lose(f"{transport} failed between {self._name(self.rank)} and {other}: {error}")
+
+    def _receive(
+        self, rank: int, eager: bool = False, meanwhile: Callable[[], None] | None = None
+    ) -> Any:
         since = time.monotonic()
-        while not self._inbox[rank] or self.lost:
-            self._check()
-            # On a busy core a sleeper gets its turn back sooner than a thread that yields.
-            if not eager or time.monotonic() - since > _SPIN_S:
-                time.sleep(_SPIN_S / 4 if eager else _NAP_S)
+        # A last message counts even if its sender has since closed the connection.
+        while not self._inbox[rank]:
+            self.check()
+            if meanwhile:
+                meanwhile()
+            if not eager:
+                self._transport.pause()
+            elif time.monotonic() - since > _SPIN_S:
+                # On a busy core a sleeper gets its turn back sooner than a thread that yields.
+                time.sleep(_SPIN_S / 4)
             self._collect()
         return self._inbox[rank].popleft()
 
-    def _check(self) -> None:
+    def check(self) -> None:
         with self._lock:
             if self.lost:
                 raise RankLost(self.lost)
 
     def _collect(self) -> None:
-        from mpi4py.MPI import Status
-
-        with self._talking():
-            while message := self._world.improbe(status=(status := Status())):
-                content, self._heard[status.source] = message.recv(), time.monotonic()
-                if status.tag == _DATA:
-                    self._inbox[status.source].append(content)
-                elif status.tag == _LOST:
-                    self._lose(content)
+        with self._lock:
+            for source, tag, content in self._transport.receive(self._fail):
+                self._heard[source] = time.monotonic()
+                if tag == _DATA:
+                    self._inbox[source].append(content)
+                elif tag == _LOST:
+                    self.lose(content)
 
     def keep_in_touch(self, done: Event) -> None:
         """Sends and checks heartbeats. Runs in its own thread, so it goes on during a run."""
         while not done.wait(_BEAT_S) and not self.lost:
             self._collect()
-            self._forget_sent()
             for rank, heard in self._heard.items():
                 self._send(rank, None, _ALIVE)
                 if time.monotonic() - heard > self._silence_s:
                     silence = f"{self._name(rank)} gave no sign of life for {self._silence_s:g} s"
                     # Before the ranks have met, each knows only its own node.
-                    self._lose(
+                    self.lose(
                         silence if self.placements else f"{silence} to {self._name(self.rank)}"
                     )
 
-    def _forget_sent(self) -> None:
-        with self._lock:
-            sends, self._sends = self._sends, []
-            for rank, request in sends:
-                with self._talking(rank):
-                    if not request.Test():
-                        self._sends.append((rank, request))
-
-    def _lose(self, reason: str) -> None:
+    def lose(self, reason: str) -> None:
         with self._lock:  # so that nothing acts on the loss before the other ranks are told
             if not self.lost:
                 self.lost = reason
@@ -248,38 +255,37 @@ def obstacle() -> str:
 
 
 @contextmanager
-def joined(expected: int) -> Iterator[Ranks]:
-    if reason := obstacle():
-        raise HeatsoakError(reason)
+def in_touch(transport: Transport) -> Iterator[Ranks]:
+    """Ranks that know where each runs, and exchange heartbeats."""
     with parsing("HEATSOAK_RANK_TIMEOUT"):
         silence_s = seconds(os.environ.get("HEATSOAK_RANK_TIMEOUT", 30))
-    import mpi4py
-
-    mpi4py.rc(thread_level="serialized", finalize=False)
-    signal.alarm(JOIN_S)  # MPI's start waits for every rank, and no Python code runs meanwhile
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise HeatsoakError(f"mpi4py cannot load an MPI library: {error}") from error
-    finally:
-        signal.alarm(0)
-    if MPI.COMM_WORLD.size != expected:
-        raise HeatsoakError(
-            f"MPI joined {MPI.COMM_WORLD.size} of {expected} ranks; the launcher and the MPI "
-            "library do not match (see `srun --mpi=list`)"
-        )
-    ranks, done = Ranks(MPI.COMM_WORLD, silence_s), Event()
+    ranks, done = Ranks(transport, silence_s), Event()
     thread = Thread(target=ranks.keep_in_touch, args=[done], daemon=True)
     thread.start()
     try:
         ranks.share_cpus()
         yield ranks
     finally:
-        # It waits even after an error, since mpirun ends every rank once one exits.
-        if isinstance(sys.exception(), Exception | None):
-            with suppress(HeatsoakError):
-                ranks.leave()
-                done.set()
-                thread.join()
-                MPI.Finalize()
         done.set()
+        thread.join()
+
+
+@contextmanager
+def joined(expected: int) -> Iterator[Ranks]:
+    """The ranks of an srun or mpirun, in touch by MPI."""
+    if reason := obstacle():
+        raise HeatsoakError(reason)
+    mpi, left = launcher.start_mpi(expected, "serialized"), False
+    try:
+        with in_touch(ByMpi(mpi.COMM_WORLD)) as ranks:
+            try:
+                yield ranks
+            finally:
+                # It waits even after an error, since mpirun ends every rank once one exits.
+                if isinstance(sys.exception(), Exception | None):
+                    with suppress(HeatsoakError):
+                        ranks.leave()
+                        left = True
+    finally:
+        if left:
+            mpi.Finalize()

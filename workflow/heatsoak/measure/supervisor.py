@@ -17,6 +17,7 @@ from threading import Event
 
 from heatsoak import workloads
 from heatsoak.errors import HeatsoakError
+from heatsoak.host import launch
 from heatsoak.host.child import Child
 from heatsoak.host.processes import describe_exit
 from heatsoak.measure import blame, harness, worker
@@ -49,6 +50,8 @@ class RunHooks:
     on_progress: Callable[[Progress], None] | None = None
     on_plan: Callable[[Plan], None] = lambda _: None
     """Called once the run's lanes are known. May raise, like `check`."""
+    after_run: Callable[[RunResult], None] = lambda _: None
+    """Called while the run is still being sampled."""
 
 
 @dataclass
@@ -114,6 +117,14 @@ class Supervisor:
     """Why nothing more may run."""
 
     def run(self, running: Child) -> RunResult:
+        measured, point = self._run(running), self.request.point
+        sound = all(outcome.status == "ok" for outcome in measured.outcomes)
+        if point.launcher and not point.follows and not sound:
+            launch.cancel_steps()
+        self.hooks.after_run(measured)
+        return measured
+
+    def _run(self, running: Child) -> RunResult:
         part = self._first_try(running)
         if self._measured:
             return self._measured

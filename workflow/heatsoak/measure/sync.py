@@ -2,9 +2,7 @@
 
 import logging
 import os
-import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +17,7 @@ from heatsoak import registry
 from heatsoak.errors import HeatsoakError, RankLost
 from heatsoak.host import allocation, lock
 from heatsoak.host.fingerprint import hostname
+from heatsoak.host.launch import Launcher
 from heatsoak.host.processes import contained, describe_exit
 from heatsoak.measure import job_files, rank_state
 from heatsoak.measure.rank_state import Ending
@@ -42,9 +41,9 @@ def launch(campaign: Campaign, name: str, job: Job) -> None:
         rank_state.write(note, Ending.NEVER_STARTED)
     (given_up := _given_up(campaign, name)).write_text("")
     rank = [sys.executable, "-P", "-m", __name__, str(campaign.folder.absolute()), name]
-    words, environment = _launcher(job)
+    words, environment = Launcher(job.launcher, job.ranks).command(1, os.environ)
     log.info("%s", shlex.join(words))
-    with contained([*words, *rank], env=os.environ | environment, stderr=subprocess.PIPE) as ranks:
+    with contained([*words, *rank], env=environment, stderr=subprocess.PIPE) as ranks:
         kill_timer = Timer(_GRACE_S, ranks.kill)
         kill_timer.daemon = True
         for line in ranks.stderr or ():
@@ -62,34 +61,6 @@ def launch(campaign: Campaign, name: str, job: Job) -> None:
         node = task.point.node
         status: Status = "failed" if node in culprits else "not_measured"
         job_files.store(campaign, name, job_tracking.lost(task, node, status, reason), node)
-
-
-def _launcher(job: Job) -> tuple[list[str], dict[str, str]]:
-    """The command for one rank on each node, with all its CPUs. The user's flags come last."""
-    program, *flags = shlex.split(job.launcher)
-    count, nodes = str(len(job.ranks)), ",".join(job.ranks)
-    if not shutil.which(program):
-        raise HeatsoakError(f"the launcher {program} is not on the PATH; add its module")
-    if Path(program).name != "srun":
-        # Snakemake removes these, and mpirun learns of the allocation from them.
-        allocated = {"NODELIST": nodes, "NNODES": count, "TASKS_PER_NODE": f"1(x{count})"}
-        environment = {f"SLURM_{key}": value for key, value in allocated.items()}
-        return [program, "-n", count, *_unbound(program, flags), *flags], environment
-    geometry = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--cpu-bind=none"]
-    settings = subprocess.run(["scontrol", "show", "config"], capture_output=True, check=False)
-    unset = re.search(rb"^MpiDefault\s*= *(none|\(null\))", settings.stdout, re.MULTILINE)
-    mpi = ["--mpi=pmix"] if unset else []
-    return [program, *geometry, "--kill-on-bad-exit=0", "--wait=0", *mpi, *flags], {}
-
-
-def _unbound(program: str, flags: list[str]) -> list[str]:
-    """The flags that keep mpirun from binding each rank to one core or socket."""
-    if any(re.match("--?bind-to", flag) for flag in flags):  # Open MPI 5 refuses a second one
-        return []
-    version = subprocess.run([program, "--version"], input=b"", capture_output=True, check=False)
-    if re.search(rb"Open MPI|OpenRTE|PRRTE", version.stdout):
-        return ["--bind-to", "none"]
-    return ["-bind-to", "none"] if b"HYDRA" in version.stdout else []
 
 
 def _note(campaign: Campaign, name: str, node: str) -> Path:

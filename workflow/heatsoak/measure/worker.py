@@ -24,7 +24,7 @@ from heatsoak import workloads
 from heatsoak.counters import markers, perf
 from heatsoak.devices import gpus
 from heatsoak.errors import NoGpu
-from heatsoak.host import child
+from heatsoak.host import child, launch
 from heatsoak.measure import harness
 from heatsoak.plan.specs import Point
 from heatsoak.store.outcomes import Outcome
@@ -163,6 +163,8 @@ def _run(
     point = request.point
     control = harness.RunOptions(request.origin, point.optional, stop, agree_start, report)
     control = replace(control, only=request.only, missing_cpus=request.missing_cpus)
+    control = replace(control, follows=point.follows)
+    launch.use(point.launcher, point.node_count)
     if point.counters:
         control = replace(control, region=_profiled_region)
     measured = harness.run(workload, control)

@@ -53,7 +53,7 @@ def _keep_attempt(campaign: Campaign, name: str, host: str, reason: str) -> bool
     except (FileNotFoundError, ValueError):  # deleted, or another version's
         return False
     task = next((x for x in job.tasks if not campaign.record_path(x.key, x.attempt).exists()), None)
-    if task is None or job.ranks:  # of several nodes, none can be blamed
+    if task is None or job.ranks or job.spans:  # of several nodes, none can be blamed
         return False
     campaign.add(replace(lost(task, host or task.point.node, "not_measured", reason), job=name))
     return True

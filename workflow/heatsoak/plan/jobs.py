@@ -41,12 +41,15 @@ def _longest_s(point: Point) -> float:
 def group(
     pending: list[tuple[RequestedPoint, Task]], interval_s: float, cluster: Cluster | None
 ) -> Iterator[Job]:
-    """One job for an experiment on a target, for a named node, or for a synchronised target."""
+    """One job for an experiment on a target, for a named node, or for nodes that run together."""
     groups: dict[tuple[object, ...], list[tuple[RequestedPoint, Task]]] = defaultdict(list)
     for requested, task in pending:
         placement = requested.placement
-        if requested.sync_group:
-            key: tuple[object, ...] = (f"sync {placement.target}",)
+        if placement.node_count > 1 or (placement.nodes and not placement.node):
+            label = f"{placement.target} {placement.node_count} nodes"
+            key: tuple[object, ...] = (label, bool(placement.node), placement.nodes)
+        elif requested.sync_group:
+            key = (f"sync {placement.target}",)
         elif placement.node and placement.settings:
             # Targets that name the same node share its job if they ask the same of Slurm.
             key = (placement.node, placement.settings.model_copy(update={"nodes": None}))
@@ -54,17 +57,14 @@ def group(
             key = (f"{task.point.experiment} {placement.target}", placement.target)
         if not placement.obstacle:
             groups[key].append((requested, task))
-    for (label, *_), members in groups.items():
+    for (title, *_), members in groups.items():
         # Repeats are interleaved, so that drift in the machine does not follow the points.
         tasks = sorted((task for _, task in members), key=lambda task: task.repeat)
-        requested, name = members[0][0], str(label).strip()
+        requested, name = members[0][0], str(title).strip()
         if requested.placement.settings is None:
             yield Job(name, tasks, interval_s)
         else:
-            sync = bool(requested.sync_group)
-            yield from _slurm_jobs(
-                name, tasks, interval_s, requested.placement.settings, sync, cluster
-            )
+            yield from _slurm_jobs(name, tasks, interval_s, requested, cluster)
 
 
 def name_and_spec(job: Job) -> tuple[str, bytes]:
@@ -91,14 +91,16 @@ def _slurm_jobs(
     label: str,
     tasks: list[Task],
     interval_s: float,
-    target: Target,
-    sync: bool,
+    requested: RequestedPoint,
     cluster: Cluster | None,
 ) -> Iterator[Job]:
+    placement, sync = requested.placement, bool(requested.sync_group)
+    target = placement.settings
+    assert target
     by_node: dict[str, list[Task]] = defaultdict(list)
     for task in tasks:
         by_node[task.point.node].append(task)
-    nodes = [node for node in by_node if node]
+    nodes = [node for node in by_node if node] or list(placement.nodes)
     partition = cluster.partition(target, *nodes[:1]) if cluster else target.partition or ""
     known = cluster.partitions if cluster else {}
     limits = [known[name] for name in partition.split(",") if name in known]
@@ -125,7 +127,7 @@ def _slurm_jobs(
             label,
             [task for each in by_node.values() for task in each[part]],
             interval_s,
-            _resources(target, nodes, deadline_s, amounts),
+            _resources(target, nodes, len(nodes) or placement.node_count, deadline_s, amounts),
             target.modules,
             tuple(nodes) if sync else (),
             target.launcher if sync else "",
@@ -139,7 +141,7 @@ def _minutes(tasks: list[Task], limit_s: float) -> int:
 
 
 def _resources(
-    target: Target, nodes: list[str], deadline_s: int, amounts: Mapping[str, Any]
+    target: Target, nodes: list[str], count: int, deadline_s: int, amounts: Mapping[str, Any]
 ) -> dict[str, str | int]:
     """A request in the words of Snakemake's Slurm plugin."""
     # The plugin's `gres` refuses types such as a100-80gb, and would replace a --gres of the user's.
@@ -154,7 +156,6 @@ def _resources(
     flags = ["--exclusive", *(f"--{key}='{value}'" for key, value in extra.items() if value)]
     flags += map(shlex.quote, target.sbatch)
     gres = as_gres and gpus and f"gpu:{gpus}"
-    count = len(nodes) or 1
     resources = {
         **amounts,
         "slurm_account": target.account,

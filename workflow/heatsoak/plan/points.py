@@ -10,7 +10,7 @@ from typing import Any
 
 from heatsoak import workloads
 from heatsoak.config import sbatch_flags
-from heatsoak.config.models import Config, Target, hosts
+from heatsoak.config.models import Config, hosts
 from heatsoak.config.validation import ConfigValue
 from heatsoak.config.yaml_source import ConfigError
 from heatsoak.devices import gpus
@@ -18,8 +18,10 @@ from heatsoak.errors import HeatsoakError, suggest
 from heatsoak.host.cpus import Topology, format_list
 from heatsoak.host.fingerprint import hostname
 from heatsoak.host.program_files import Search
+from heatsoak.plan import spans
 from heatsoak.plan.axes import MOST_POINTS
 from heatsoak.plan.matrix import Cell, Experiment, default_keys
+from heatsoak.plan.placement import Placement
 from heatsoak.plan.slurm.cluster import Cluster, Node
 from heatsoak.plan.specs import Point, digest
 from heatsoak.store import work
@@ -29,27 +31,6 @@ log = logging.getLogger(__name__)
 MOST_RUNS = 10_000_000
 _TYPICAL_GROUPS = 25
 """An estimate of a CPU's likwid groups. Only the node knows the real number."""
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where points run: this host, any node of a kind, or one named node."""
-
-    identity: dict[str, Any]
-    has_gpus: bool
-    target: str = ""
-    settings: Target | None = None
-    """None for this host."""
-    node: str = ""
-    obstacle: str = ""
-    """Why nothing can be measured there, if so."""
-    unasked_gpus: str = ""
-    """If it has GPUs that its target does not ask for: why their runs are not measured."""
-
-    @property
-    def host(self) -> str:
-        """Empty if any node of a kind will do."""
-        return self.node or self.identity.get("host", "")
 
 
 @dataclass(frozen=True)
@@ -187,7 +168,7 @@ def expand(
     requested = list[RequestedPoint]()
     for experiment, group in asked:
         search = Search() if searches is None else searches.setdefault(experiment.name, Search())
-        add = partial(_points, experiment, config.sampling.interval, search)
+        add = partial(_points, experiment, config.sampling.interval, search, cluster)
         requested += add(cells := list(experiment.cells(group[0].has_gpus)), group)
         # `device: all` also covers GPUs that no job will see. Their runs stay unmeasured.
         if blocked := [_blocked(each) for each in group if each.unasked_gpus]:
@@ -219,19 +200,28 @@ def _points(
     experiment: Experiment,
     interval_s: float,
     search: Search,
+    cluster: Cluster | None,
     cells: list[Cell],
     group: list[Placement],
 ) -> Iterator[RequestedPoint]:
     options, settings = experiment.options, group[0].settings
-    sync_nodes = settings.nodes if settings and options.sync else None
-    if settings and options.sync and not sync_nodes:
-        raise ConfigError(experiment.where("sync"), "needs a target that lists its `nodes:`")
     plugins = tuple(sorted(plugin.digest for plugin in experiment.plugins))
     seen: dict[str, list[str]] = {}
     in_bytes = any(cell.workload.size_in_bytes for cell in cells)
     for cell in cells:
-        workload = cell.workload
+        workload, span = cell.workload, cell.workload.node_span()
+        if span and cell.counters:
+            if experiment.where("counters")[0] == "defaults":
+                continue
+            raise ConfigError(experiment.where("counters"), "ranks cannot be profiled; remove this")
+        # The nodes of a span always begin together.
+        sync_nodes = settings.nodes if settings and options.sync and not span else None
+        if settings and options.sync and not span and not sync_nodes:
+            raise ConfigError(experiment.where("sync"), "needs a target that lists its `nodes:`")
         try:
+            places = (
+                spans.placed(span, group, cluster, optional=options.optional) if span else group
+            )
             parameters, program = workload.identity(), workload.program(search)
         except HeatsoakError as error:
             raise experiment.entry.error(str(error)) from error
@@ -270,14 +260,17 @@ def _points(
         frozen, slug = workloads.freeze(workload), _slug(workload.name, params)
         every_group = (cell.counters, options.profiler) == ("available", "likwid")
         executions = _TYPICAL_GROUPS if every_group else 1
-        for placement in group:
+        timed = workload.across(places[0].node_count)
+        together = sync_nodes or (span and span.by_node and places[0].node_count > 1)
+        sync_group = digest([work_id, group[0].target]) if span else work_id
+        for placement in places:
             point = Point(
                 id=f"{slug}-{digest([work_id, placement.identity])}",
                 experiment=experiment.name,
                 workload=frozen,
                 params=params,
-                expected_s=workload.expected_s() * executions,
-                timeout_s=options.timeout or workload.timeout_s(),
+                expected_s=timed.expected_s() * executions,
+                timeout_s=options.timeout or timed.timeout_s(),
                 optional=options.optional,
                 cooldown_s=options.cooldown,
                 max_temperature=options.max_temperature,
@@ -290,8 +283,10 @@ def _points(
                 work=asked,
                 plugins=plugins,
                 conditions=cell.conditions,
+                node_count=placement.node_count,
+                launcher=settings.launcher if settings and span else "",
             )
-            sync_group = work_id if sync_nodes else ""
+            sync_group = sync_group if together else ""
             element_bytes = workload.bytes_per_element if in_bytes else 0
             yield RequestedPoint(point, placement, options.repeats, sync_group, element_bytes)
 

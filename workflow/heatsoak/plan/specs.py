@@ -72,6 +72,12 @@ class Point:
     plugins: tuple[str, ...] = ()
     """The digests of the plug-ins that define its workloads."""
     conditions: RunConditions = field(default_factory=RunConditions)
+    node_count: int = 1
+    """How many nodes one run spans. If it also has a `node`, each of them has its own point."""
+    launcher: str = ""
+    """Under Slurm, what starts its ranks, if its workload has a span."""
+    follows: bool = False
+    """Set on the nodes of a run that another node leads."""
 
 
 @dataclass(frozen=True)
@@ -119,10 +125,19 @@ class Job:
     """What Snakemake's Slurm plugin asks for."""
     modules: tuple[str, ...] = ()
     ranks: tuple[str, ...] = ()
-    """For a synchronised job, its nodes. Each has the same runs in `tasks`, in the same order."""
+    """Its nodes, if each has its own points. Each has the same runs in `tasks`, in order."""
     launcher: str = ""
     plugins: tuple[Plugin, ...] = ()
     code: str = field(default_factory=lambda: code_digest(measuring=True))
+
+    @property
+    def spans(self) -> bool:
+        """Whether each of its runs takes all of several nodes."""
+        return any(task.point.node_count > 1 for task in self.tasks[:1])
+
+    @property
+    def node_count(self) -> int:
+        return self.tasks[0].point.node_count if self.spans else max(1, len(self.ranks))
 
 
 JOB = TypeAdapter(Job)

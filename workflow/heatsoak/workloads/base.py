@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+from typing import Annotated, Any, ClassVar, Protocol, Self, runtime_checkable
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from heatsoak.devices import gpus, preload
 from heatsoak.devices.gpus import Gpu
@@ -18,7 +18,7 @@ from heatsoak.store import format1
 from heatsoak.store.declaration import Axis, Declaration, Metric
 from heatsoak.store.outcomes import Kind, Outcome, Phase, Scalar, kind_of
 from heatsoak.store.work import Files
-from heatsoak.workloads.fields import Cpus, Device, Duration, Model, Seconds, Threads
+from heatsoak.workloads.fields import Count, Cpus, Device, Duration, Model, Seconds, Threads
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,21 @@ class Pace:
         return not self.duration_s
 
 
+NodeCount = Annotated[Count, Field(le=100_000)]
+
+
+@dataclass(frozen=True)
+class Span:
+    """The nodes that one run takes. Its lane from `group_lane` starts ranks on them."""
+
+    node_count: int | None = None
+    """None for all healthy `nodes:` of the target, or one node if it lists none."""
+    by_node: bool = False
+    """Whether each node has its own point and record. Otherwise the group has one."""
+    each_alone: bool = True
+    """Whether a `node_count` of 1 means each of the target's `nodes:`, or only the first."""
+
+
 class Load(ABC):
     """A workload that is set up on one device. All calls come from the thread that opened it."""
 
@@ -65,6 +80,10 @@ class Load(ABC):
 
     def describe(self, outcome: Outcome) -> None:  # noqa: B027
         """Add to the outcome's columns, details or figures. Called last, even after a failure."""
+
+    def split(self, outcome: Outcome) -> dict[str, list[Outcome]]:
+        """The outcomes to store in place of its own, by node. "" stands for the run's subject."""
+        return {"": [outcome]}
 
     def phases(self) -> list[Phase]:
         """Phases of its own, in `time.monotonic()` seconds."""
@@ -90,6 +109,8 @@ class Lane:
     vendor: str = ""
     peers: tuple[str, ...] = ()
     """The device ids of the other GPUs that it touches."""
+    spans: bool = False
+    """Whether it drives ranks on all nodes of the run. Only the first node opens it."""
 
     @property
     def kind(self) -> Kind:
@@ -108,6 +129,11 @@ def cpu_lane(
     return Lane(
         "cpu", "cpu", topology.model, set_up, cpus, columns, details, vendor=topology.vendor
     )
+
+
+def group_lane(model: str, set_up: Callable[[ExitStack], Load], cpus: tuple[int, ...] = ()) -> Lane:
+    """A lane whose result belongs to all nodes of the run, and to no one device."""
+    return Lane("", "", model, set_up, cpus, spans=True)
 
 
 def gpu_lane(
@@ -163,6 +189,14 @@ class Workload(Model):
 
     @abstractmethod
     def pace(self) -> Pace: ...
+
+    def node_span(self) -> Span | None:
+        """None unless it starts ranks, or takes several nodes."""
+        return None
+
+    def across(self, nodes: int) -> "Workload":
+        """A copy whose `expected_s` and `timeout_s` suit this many nodes."""
+        return self
 
     def cpu_request(self) -> tuple[str, int | None] | None:
         """The CPUs to pick from and how many (None for all), or None if it loads no CPU."""

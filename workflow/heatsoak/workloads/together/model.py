@@ -12,7 +12,7 @@ from heatsoak.host.program_files import Search
 from heatsoak.store.declaration import Declaration, joined
 from heatsoak.store.outcomes import Figure, Outcome, Scalar
 from heatsoak.store.work import Files
-from heatsoak.workloads.base import Lane, Pace, Workload
+from heatsoak.workloads.base import Lane, Pace, Span, Workload
 from heatsoak.workloads.transfer.settings import RouteWorkload
 
 _LEAST_OVERLAP = 0.9
@@ -44,6 +44,20 @@ class Together(Workload):
                         f"members give {name} in both {units[name]} and {metric.unit}; rename one"
                     )
         return self
+
+    @model_validator(mode="after")
+    def _spans_agree(self) -> Self:
+        spans = {span: member for member in self.members if (span := member.node_span())}
+        if len({span.node_count for span in spans}) > 1:
+            raise ValueError("members take different numbers of nodes; give them one `node_count`")
+        for span, member in spans.items():
+            # The loads on the other nodes would not know when it has ended.
+            if span.by_node or (member.pace().once and span.node_count != 1):
+                raise ValueError(f"{member.name} over several nodes cannot be a member")
+        return self
+
+    def node_span(self) -> Span | None:
+        return next(filter(None, (member.node_span() for member in self.members)), None)
 
     def declaration(self) -> Declaration:
         return joined([member.declaration() for member in self.members])
