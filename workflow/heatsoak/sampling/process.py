@@ -18,7 +18,7 @@ from heatsoak.host import child
 from heatsoak.sampling import sensors
 from heatsoak.sampling.reader import PATIENCE_S, Reader, SharedReadings, pack
 from heatsoak.sampling.sensors.base import Sensor
-from heatsoak.sampling.sensors.quantities import category
+from heatsoak.sampling.sensors.quantities import NETWORK, category
 from heatsoak.store.outcomes import Scalar
 from heatsoak.store.traces import Trace
 
@@ -40,7 +40,7 @@ class _Sampler:
         self.readers: list[Reader] = []
         self.hung: set[Reader] = set()
         self.error = ""
-        found = sensors.discover(root)
+        found = sensors.discover(root, ports=NETWORK in categories)
         absent = {kind.name: kind.reason for kind in found if not kind.works}
         for sensor in _choose(found, devices):
             channels = (channel for probe in sensor.probes for channel in probe.channels)

@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple
 
 Scalar = str | int | float | bool | None
 Status = Literal["ok", "skipped", "failed", "not_measured"]
-Kind = Literal["cpu", "gpu", "node"]
+Kind = Literal["cpu", "gpu", "node", "group"]
+"""A group is several nodes that gave one result. Its `host` is their host list."""
 Better = Literal["higher", "lower"]
-PairStatus = Literal["ok", "dead", "wrong_payload", "not_measured"]
+PairStatus = Literal["ok", "not_measured", "dead", "wrong_payload"]
 
 
 def kind_of(device: str) -> Kind:
@@ -140,8 +141,6 @@ class Outcome:
     """Its cores, SMs or NUMA nodes, where each was timed on the same work."""
     pairs: list[Pair] = field(default_factory=list)
     """Its results as a sender. The outcomes of one run with the same `columns` form a matrix."""
-    group: list[str] = field(default_factory=list)
-    """The hosts that gave its figures together, if there are several, as in a collective."""
 
     def __post_init__(self) -> None:
         if self.kind == "node":

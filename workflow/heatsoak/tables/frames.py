@@ -49,6 +49,10 @@ class Tables:
     energy: pd.DataFrame = field(default_factory=pd.DataFrame)
     parts: pd.DataFrame = field(default_factory=pd.DataFrame)
     """`run`, and the fields of each `Part`."""
+    pairs: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["run"]))
+    """Results between hosts; see `pairs.settled`. `results` has only each host's medians."""
+    ports: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """`run`, and the fields of each `Port`, for the runs that have pairs."""
     devices: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=FACTS))
     errors: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=ERRORS))
     """Wrong results, memory errors and Xid events, from every attempt."""

@@ -13,7 +13,7 @@ import pandas as pd
 from heatsoak.store import work
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.declaration import Declaration
-from heatsoak.tables import arrow, display, error_rows, frames, listing, sample_parts
+from heatsoak.tables import arrow, display, error_rows, frames, listing, pairs, sample_parts
 from heatsoak.tables.display import Row
 from heatsoak.tables.frames import DEVICE, KEYS, NAMES, Tables, asked
 from heatsoak.tables.listing import Entry, Listing
@@ -53,10 +53,13 @@ def gather(campaign: Campaign, samples: Path | None = None) -> Tables:
     ok, counters = (runs["status"] == "ok").to_numpy(), own("counters")
     # A run that is not ok still says which counters it lacks, and why.
     counters["value"] = counters["value"].where(ok[counters["run"]])
+    between_hosts = pairs.settled(own("pairs"), runs["status"] == "ok")
     return Tables(
         runs=runs,
         attempts=attempts,
-        results=own("measurements"),
+        results=pairs.with_medians(own("measurements"), between_hosts, runs),
+        pairs=between_hosts,
+        ports=own("ports"),
         energy=own("energy"),
         parts=own("parts"),
         telemetry=frames.keyed(frames.run_keys(runs, axes, "telemetry"), own("telemetry")),
@@ -250,7 +253,7 @@ def device_names(runs: pd.DataFrame) -> "pd.Series[str]":
     several = len(set(devices["host"]) - {""}) > 1
     names = {}
     for host, device_id, slot in display.tuples(devices, [*DEVICE, "slot"]):
-        short = "" if device_id == "node" else display.short_id(device_id)
+        short = "" if device_id in ("node", "group") else display.short_id(device_id)
         name = f"gpu {display.level(slot)}" if pd.notna(slot) else short.removeprefix(f"{host}:")
         names[host, device_id] = f"{host} {name}".strip() if several or not name else name
     uses = Counter(name for key, name in names.items() if all(key))

@@ -15,10 +15,10 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from heatsoak.store.declaration import Declaration
-from heatsoak.store.outcomes import Count, Figure, Outcome, Scalar
+from heatsoak.store.outcomes import Count, Figure, Outcome, Pair, Scalar
 from heatsoak.store.records import Record
 from heatsoak.store.work import Work
-from heatsoak.tables import arrow, display, energy, peaks, samples, telemetry
+from heatsoak.tables import arrow, display, energy, peaks, ports, samples, telemetry
 from heatsoak.tables.display import Row
 from heatsoak.tables.frames import KEYS, NAMES
 
@@ -79,6 +79,8 @@ SCHEMAS = {
     "energy": _schema(["run", *_ENERGY], ["start", "end", *energy.NUMBERS], flags=["in_total"]),
     "telemetry": _schema(["run", *telemetry.COLUMNS], telemetry.COLUMNS),
     "parts": _schema(["run", "name", "metric", "value", "group"], ["value"]),
+    "pairs": _schema(["run", *Pair._fields], ["bandwidth", "latency"], ["sent_bytes"], ["alone"]),
+    "ports": _schema(["run", *ports.Port._fields], ports.Port._fields[3:], flags=["rdma"]),
     "errors": _schema([*_ERROR, "count"], ["count"]),
     "error_counters": _schema(
         [*_ERROR, "job", "order", "first", "last"], ["first", "last"], ["order"]
@@ -133,6 +135,9 @@ def _add(record: Record, found: dict[str, list[Sequence[Any]]]) -> None:
         found["telemetry"].append((run, *map(sensed.get, telemetry.COLUMNS)))
         found["counters"] += [(run, *_count_fields(count)) for count in outcome.counts]
         found["parts"] += [(run, x.name, x.metric, x.value, x.group) for x in outcome.parts]
+        if outcome.pairs:
+            found["pairs"] += [(run, *pair) for pair in outcome.pairs]
+            found["ports"] += [(run, *port) for port in ports.of_run(readings)]
         if outcome.status == "ok":
             from_sensors = meters.figures(outcome) if meters else []
             from_sensors += peaks.figures(record, outcome, sensed)

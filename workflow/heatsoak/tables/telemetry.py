@@ -97,7 +97,7 @@ def summarise(record: Record, outcome: Outcome, readings: Readings) -> dict[str,
         row["start_temperature"] = float(read("temperature", -math.inf)[0])
         row["peak_temperature"] = float(read("temperature").max())
     if (replays := read("pcie_replays", -math.inf)).size:
-        row["pcie_replays"] = _rise(replays)
+        row["pcie_replays"] = rise(replays)
     for name, quantity in STANDING.items():
         if (found := readings.get((device, quantity))) is not None:
             # Take a counter's first reading, since `errors` has its rise. A flag counts any time.
@@ -119,7 +119,7 @@ def errors(readings: Readings) -> Iterator[tuple[str, str, float, float]]:
     for (device, quantity), found in readings.items():
         if quantity in ERROR_COUNTERS:
             values: NDArray[np.float64] = found.value[~np.isnan(found.value)]
-            yield device, quantity, float(values[0]), _rise(values)
+            yield device, quantity, float(values[0]), rise(values)
         elif quantity == "xid":
             for xid, count in zip(
                 *np.unique(found.value[found.value > 0], return_counts=True), strict=True
@@ -132,6 +132,6 @@ def xid_name(xid: int) -> str:
     return f"Xid {xid}"
 
 
-def _rise(values: NDArray[np.float64]) -> float:
+def rise(values: NDArray[np.float64]) -> float:
     """The sum of its increases. A counter that falls was reset, and its errors still count."""
     return float(np.maximum(values[1:] - values[:-1], 0).sum())

@@ -35,12 +35,12 @@ class Found:
         return [channel for probe in probes for channel in probe.channels]
 
 
-def discover(root: Path = Path("/"), timeout_s: float = START_S) -> list[Found]:
+def discover(root: Path = Path("/"), timeout_s: float = START_S, ports: bool = True) -> list[Found]:
     """Open every kind of sensor and try each channel, since only a read proves access."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # ten for each core
     hung = f"hung: no answer in {timeout_s:g} s"
-    found = {name: Found(name, reason=hung) for name in SENSORS.names()}
+    found = {name: Found(name, reason=hung) for name in SENSORS.names() if ports or name != "ports"}
     threads = [threading.Thread(target=_open, args=(x, root, found), daemon=True) for x in found]
     deadline = time.monotonic() + timeout_s
     for thread in threads:

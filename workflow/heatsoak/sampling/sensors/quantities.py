@@ -4,6 +4,8 @@ from typing import Any
 
 from heatsoak.store.traces import Channel
 
+NETWORK = "network"
+"""The category of the sensor `ports`. A job reads it only if it sends between hosts."""
 # By category, the unit of each quantity. A name that ends in _ is followed by an idle state.
 CATEGORIES: dict[str, dict[str, str]] = {
     "general": {
@@ -85,6 +87,13 @@ CATEGORIES: dict[str, dict[str, str]] = {
         "all_cores_busy": "%",
         "any_core_busy": "%",
     },
+    NETWORK: {
+        "port_rate": "B/s",
+        "rdma_sent": "B",
+        "ip_sent": "B",
+        "port_errors": "",
+        "port_flaps": "",
+    },
     "errors": {
         "ecc_corrected": "",
         "ecc_uncorrected": "",
@@ -104,6 +113,7 @@ CATEGORIES: dict[str, dict[str, str]] = {
 }
 _NOT_COUNTS = {"remap_pending", "remap_failed", "xid"}  # two flags and a code
 _COUNTERS = {"energy", "interrupts", "thermal_throttle_events", *CATEGORIES["errors"]} - _NOT_COUNTS
+_COUNTERS |= CATEGORIES[NETWORK].keys() - {"port_rate"}
 _KNOWN = {
     name: (category, unit) for category, units in CATEGORIES.items() for name, unit in units.items()
 }
