@@ -60,14 +60,12 @@ def _print_experiments(plan: "Plan", estimates: "Estimates") -> None:
     from rich.console import Console
     from rich.table import Table
 
-    from heatsoak.store.campaign import run_key
-
     times = {task.key: estimates.run_s(task) for job in plan.jobs.values() for task in job.tasks}
     rows: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     seconds: dict[tuple[str, ...], float] = defaultdict(float)
     for point in plan.manifest.points:
         row = (point.experiment, point.target, point.workload)
-        keys = [run_key(point.point, repeat + 1) for repeat in range(point.repeats)]
+        keys = plan.manifest.run_keys(point, plan.stored)
         pending = sum(key in plan.manifest.due for key in keys)
         rows[row].update(points=1, runs=len(keys), done=len(keys) - pending, pending=pending)
         seconds[row] += sum(times.get(key, 0) for key in keys)
@@ -83,7 +81,9 @@ def _print_totals(plan: "Plan", estimates: "Estimates", slurm: bool) -> None:
     from heatsoak.plan.jobs import longest_s
 
     jobs = plan.jobs.values()
-    tasks = [task for job in jobs for task in job.tasks]
+    needed = {key for x in plan.manifest.points for key in plan.manifest.run_keys(x, plan.stored)}
+    tasks = [task for job in jobs for task in job.tasks if task.key in needed]
+    spare = [task for job in jobs for task in job.tasks if task.key not in needed]
     total_s = sum(map(estimates.run_s, tasks))
     points = len({point.point for point in plan.manifest.points})
     print(f"\n{points} points; {len(tasks)} runs to make in {len(jobs)} jobs.")
@@ -93,9 +93,12 @@ def _print_totals(plan: "Plan", estimates: "Estimates", slurm: bool) -> None:
     else:
         print(
             f"About {show_seconds(total_s)} ({total_s / 3600:.2f} node-hours); "
-            f"timeouts add up to {show_seconds(longest_s(tasks))}."
+            f"timeouts add up to {show_seconds(longest_s(tasks + spare))}."
         )
-    if any(map(estimates.is_guess, tasks)):
+    if spare:
+        spare_s = show_seconds(sum(map(estimates.run_s, spare)))
+        print(f"`repeats: auto` adds up to {len(spare)} runs ({spare_s}) if the results are noisy.")
+    if any(estimates.is_guess(task) for task in tasks if task.is_certain):
         print("The time of a program that has not run yet is not known, so its share is a guess.")
     for obstacle in dict.fromkeys(point.obstacle for point in plan.manifest.points):
         if obstacle:

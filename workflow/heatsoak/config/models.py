@@ -13,14 +13,15 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from heatsoak import units
 from heatsoak.config import sbatch_flags, yaml_source
-from heatsoak.config.acceptance import Accept, Plots, as_list
+from heatsoak.config.acceptance import Accept, Plots, Share, as_list
 from heatsoak.config.validation import ConfigValue, located
 from heatsoak.config.yaml_source import ConfigError, Location
 from heatsoak.errors import HeatsoakError, suggest
-from heatsoak.workloads.fields import AnyCase, Bytes, Count, Duration, Model, Seconds
+from heatsoak.store.repeats import StopRule
+from heatsoak.workloads.fields import AnyCase, Bytes, Count, Duration, Model, Seconds, word_or_count
 
 DEFAULT_PATH = Path("config/config.yaml")
-MOST_NODES = 100_000
+MOST_NODES = MOST_REPEATS = 100_000
 
 
 def _folder_name(name: str) -> str:
@@ -154,11 +155,26 @@ class Target(Slurm):
     the constraint. Each node gets one allocation for all its experiments."""
 
 
+def _not_too_many(repeats: int | str) -> int | str:
+    if isinstance(repeats, int) and repeats > MOST_REPEATS:
+        raise ValueError(f"must be {MOST_REPEATS:,} or fewer, not {repeats:,}")
+    return repeats
+
+
 class Options(Model):
     """What any experiment may set, beside its workload's keys. These are not axes."""
 
-    repeats: Annotated[Count, Field(le=100_000)] = 3
-    """Runs of each point. Raising it measures only the extra ones."""
+    repeats: Annotated[
+        int | Literal["auto"], word_or_count("auto"), AfterValidator(_not_too_many)
+    ] = 3
+    """Runs of each point. Raising it measures only the extra ones. With `auto`, a point is
+    [repeated until it is precise](../docs/repeats.md)."""
+    repeat_precision: Annotated[Share, Field(gt=0)] = 0.01
+    """For `repeats: auto`: how far the 95% interval may reach from the median."""
+    min_repeats: Annotated[Count, Field(le=1000)] = 4
+    """For `repeats: auto`. No interval counts as precise before the fourth repeat."""
+    max_repeats: Annotated[Count, Field(le=1000)] = 30
+    """For `repeats: auto`. It overrides `min_repeats`."""
     optional: bool = False
     """If the host lacks the device, skip the run instead of failing it."""
     timeout: Duration | None = None
@@ -171,6 +187,17 @@ class Options(Model):
     """Run on all healthy `nodes` of the target in one allocation, beginning together."""
     profiler: Annotated[Literal["likwid", "perf"], AnyCase] = "likwid"
     """What reads `counters`. An experiment that names one and no counters gets `available`."""
+
+    @property
+    def most_repeats(self) -> int:
+        return self.max_repeats if self.repeats == "auto" else self.repeats
+
+    @property
+    def stop_rule(self) -> StopRule | None:
+        if self.repeats != "auto":
+            return None
+        least = min(self.min_repeats, self.max_repeats)
+        return StopRule(least, self.max_repeats, self.repeat_precision)
 
 
 class Conditions(Model):

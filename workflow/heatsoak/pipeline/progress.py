@@ -10,6 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from heatsoak.plan.estimates import Estimates
+from heatsoak.plan.job_tracking import is_last_repeat
 from heatsoak.plan.jobs import label_of, longest_s
 from heatsoak.plan.slurm.queue import SlurmJob
 from heatsoak.plan.specs import JOB, Job, Task
@@ -142,8 +143,12 @@ class Tracker:
             for name, job in self._jobs.items()
         ]
         statuses = Counter[str](each.status for each in self.results.values())
-        made = len(self.results) + len(self.unread)
-        return Progress(jobs, len(self._keys), made, statuses, self.on_slurm)
+        made, points = len(self.results) + len(self.unread), self._manifest.points
+        runs = self._keys
+        if any(point.auto for point in points):
+            needed = (key for x in points for key in self._manifest.run_keys(x, self.results))
+            runs = {*needed, *self.results, *self.unread}
+        return Progress(jobs, len(runs), made, statuses, self.on_slurm)
 
     def _read_spec(self, name: str) -> Job | None:
         try:
@@ -200,7 +205,7 @@ class Tracker:
             first_s = max(since_s, min(2 * since_s - first_s, longest_s([first])))
         # If an untried run takes longer than expected, so will its repeats.
         untried = "" if estimates.is_measured(first) else first.point.id
-        later = list(tasks)[1:]
+        later = [x for x in list(tasks)[1:] if x.is_certain or x.repeat <= first.repeat]
         later_s = sum(first_s if x.point.id == untried else estimates.run_s(x) for x in later)
         return first_s - since_s + later_s, min(0.95, since_s / first_s)
 
@@ -240,12 +245,10 @@ class _TrackedJob:
 
     def drop_made(self, made: Collection[str]) -> None:
         for index, lane in enumerate(self.lanes):
-            self.lanes[index] = deque()
+            self.lanes[index] = deque(task for task in lane if task.key not in made)
             for task in lane:
                 if task.key in made:
-                    self.last_made = task
-                else:
-                    self.lanes[index].append(task)
+                    self._note_made(task, self.lanes[index])
 
     def advance(self) -> list[Task]:
         """The runs that it has made since the last call. It looks only for the next of each."""
@@ -256,12 +259,19 @@ class _TrackedJob:
         for lane in self.lanes if self.has_started else ():
             while lane and self._record(lane[0]).exists():
                 made.append(lane.popleft())
-                self.last_made = made[-1]
+                self._note_made(made[-1], lane)
         if self.has_started:
             files = [self._campaign.job_path(self.name, ".state")]
             files += [self._record(self.last_made)] if self.last_made else []
             self.active_at = max(map(_modified, files))
         return made
+
+    def _note_made(self, task: Task, lane: deque[Task]) -> None:
+        self.last_made = task
+        if is_last_repeat(self._campaign, task):
+            for spare in [each for each in lane if each.point.id == task.point.id]:
+                lane.remove(spare)
+                self.runs -= 1
 
     def _record(self, task: Task) -> Path:
         return self._campaign.record_path(task.key, task.attempt)

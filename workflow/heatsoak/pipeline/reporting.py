@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from heatsoak.errors import HeatsoakError, suggest
@@ -45,11 +44,7 @@ def find(campaign: Campaign, path: str) -> None:
 
 def check(campaign: Campaign, *experiments: str) -> None:
     """Fail if a run of these experiments, or else of any, failed or is missing."""
-    assert campaign.manifest
-    if experiments:
-        points = [each for each in campaign.manifest.points if each.experiment in experiments]
-        vars(campaign)["manifest"] = replace(campaign.manifest, points=points)
-    if count := campaign.unfinished():
+    if count := campaign.unfinished(experiments):
         raise HeatsoakError(f"{count} run(s) failed or were not measured; the report says why")
     check_marker(campaign).write_text(json.dumps(experiments))
 

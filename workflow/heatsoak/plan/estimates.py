@@ -75,8 +75,8 @@ class Estimates:
         return self._measured_s(task.point) is not None
 
     def is_guess(self, task: Task) -> bool:
-        """Whether it runs a program of the user's whose time nobody knows yet."""
-        return self._is_program(task.point) and not self.is_measured(task)
+        """Whether it may not be needed, or runs a user's program whose time nobody knows yet."""
+        return not task.is_certain or (self._is_program(task.point) and not self.is_measured(task))
 
     def run_s(self, task: Task) -> float:
         """With the cooldown before it."""

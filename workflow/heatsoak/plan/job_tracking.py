@@ -1,6 +1,6 @@
 """Keeping a job's state up to date, and the record of a run that was lost with its job."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -32,6 +32,24 @@ def running(campaign: Campaign, job: str) -> Iterator[Callable[[], None]]:
     reach(Stage.FINISHED)
 
 
+def unmade(campaign: Campaign, tasks: Iterable[Task]) -> Iterator[Task]:
+    """The tasks that have no record and are still needed. The caller may make each as it comes."""
+    finished = set()
+    for task in tasks:
+        if task.point.id not in finished:
+            if not campaign.record_path(task.key, task.attempt).exists():
+                yield task
+            if is_last_repeat(campaign, task):
+                finished.add(task.point.id)
+
+
+def is_last_repeat(campaign: Campaign, task: Task) -> bool:
+    """Whether it is made, and `repeats: auto` needs no more after it."""
+    if not (task.point.auto and campaign.record_path(task.key, task.attempt).exists()):
+        return False
+    return campaign.read_summary(task.key, task.attempt).is_last(task.repeat, task.point.auto)
+
+
 def close(campaign: Campaign, job: str, reason: str = "", *, node_failed: bool = False) -> bool:
     """Store why a job has ended, if that is known. True if that added a record.
 
@@ -52,7 +70,7 @@ def _keep_attempt(campaign: Campaign, name: str, host: str, reason: str) -> bool
         job = JOB.validate_json(campaign.job_path(name, ".json").read_bytes())
     except (FileNotFoundError, ValueError):  # deleted, or another version's
         return False
-    task = next((x for x in job.tasks if not campaign.record_path(x.key, x.attempt).exists()), None)
+    task = next(unmade(campaign, job.tasks), None)
     if task is None or job.ranks or job.spans:  # of several nodes, none can be blamed
         return False
     campaign.add(replace(lost(task, host or task.point.node, "not_measured", reason), job=name))

@@ -11,6 +11,7 @@ from heatsoak.errors import HeatsoakError, parsing, suggest
 from heatsoak.plan.points import RequestedPoint
 from heatsoak.plan.specs import Task
 from heatsoak.store.campaign import RecordSummary, outdated, run_key
+from heatsoak.store.repeats import StopRule
 from heatsoak.store.software import Software
 from heatsoak.store.work import shared_names
 
@@ -64,9 +65,17 @@ def distinct(requested: list[RequestedPoint]) -> list[RequestedPoint]:
         if (first := merged.setdefault(each.point.id, each)) is not each:
             optional = first.point.optional and each.point.optional
             timeout_s = max(first.point.timeout_s, each.point.timeout_s)
-            point = replace(first.point, optional=optional, timeout_s=timeout_s)
+            auto = _strictest_rule(first, each)
+            point = replace(first.point, optional=optional, timeout_s=timeout_s, auto=auto)
             merged[point.id] = replace(first, point=point, repeats=max(first.repeats, each.repeats))
     return list(merged.values())
+
+
+def _strictest_rule(*requests: RequestedPoint) -> StopRule | None:
+    if not (rules := [each.point.auto for each in requests if each.point.auto]):
+        return None
+    least = max(x.point.auto.least if x.point.auto else x.repeats for x in requests)
+    return StopRule(least, max(x.repeats for x in requests), min(rule.precision for rule in rules))
 
 
 def tasks(
@@ -117,11 +126,23 @@ def _pending_repeats(
     if made and not requested.placement.obstacle:
         made = {key: last for key, last in made.items() if not _unfinished(requested, last)}
         stale = {*outdated(made), *_of_another_program(requested, made)}
-        if not requested.placement.settings and (stale or len(made) < len(keys)):
+        if not requested.placement.settings and (stale or _lacking(requested, keys, made)):
             # New runs will use this host's software, and repeats must not mix two versions.
             stale |= {key for key, last in made.items() if last.software.change_to(here)}
         made = {key: last for key, last in made.items() if key not in stale}
-    return [repeat for repeat, key in enumerate(keys, start=1) if key not in made]
+    return _lacking(requested, keys, made)
+
+
+def _lacking(
+    requested: RequestedPoint, keys: list[str], made: Mapping[str, RecordSummary]
+) -> list[int]:
+    lacking, rule = [], requested.point.auto
+    for repeat, key in enumerate(keys, start=1):
+        if key not in made:
+            lacking.append(repeat)
+        elif rule and made[key].is_last(repeat, rule):
+            break
+    return lacking
 
 
 def _of_another_program(requested: RequestedPoint, made: Mapping[str, RecordSummary]) -> list[str]:

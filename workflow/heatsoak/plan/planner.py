@@ -266,6 +266,7 @@ def _expected(requested: RequestedPoint) -> ExpectedPoint:
         workload=point.workload["workload"],
         params=point.params,
         repeats=requested.repeats,
+        auto=point.auto,
         optional=point.optional,
         target=placement.target,
         host=placement.host,

@@ -159,7 +159,7 @@ def expand(
         for group in [found[target] for target in targets] if slurm else [local]:
             asked.append((experiment, group))
             size = experiment.size(group[0].has_gpus) * len(group)
-            points, runs = points + size, runs + size * experiment.options.repeats
+            points, runs = points + size, runs + size * experiment.options.most_repeats
         if points > MOST_POINTS or runs > MOST_RUNS:
             raise experiment.entry.error(
                 f"this brings the plan to {points:,} points and {runs:,} runs; the limits are "
@@ -285,10 +285,11 @@ def _points(
                 conditions=cell.conditions,
                 node_count=placement.node_count,
                 launcher=settings.launcher if settings and span else "",
+                auto=options.stop_rule,
             )
             sync_group = sync_group if together else ""
             element_bytes = workload.bytes_per_element if in_bytes else 0
-            yield RequestedPoint(point, placement, options.repeats, sync_group, element_bytes)
+            yield RequestedPoint(point, placement, options.most_repeats, sync_group, element_bytes)
 
 
 def _slug(workload: str, params: dict[str, Scalar]) -> str:

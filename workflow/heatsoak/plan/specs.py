@@ -16,6 +16,7 @@ from heatsoak.registry import Plugin
 from heatsoak.store.campaign import run_key
 from heatsoak.store.outcomes import Outcome, Scalar
 from heatsoak.store.records import Record
+from heatsoak.store.repeats import StopRule
 from heatsoak.store.work import Files, Work
 
 _SOURCES = (".py", ".cu", ".j2", ".css", ".js")
@@ -78,6 +79,8 @@ class Point:
     """Under Slurm, what starts its ranks, if its workload has a span."""
     follows: bool = False
     """Set on the nodes of a run that another node leads."""
+    auto: StopRule | None = None
+    """Under `repeats: auto`, when a job leaves out the point's remaining tasks."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,11 @@ class Task:
     @property
     def key(self) -> str:
         return run_key(self.point.id, self.repeat)
+
+    @property
+    def is_certain(self) -> bool:
+        """Otherwise `repeats: auto` may find that it is not needed."""
+        return not self.point.auto or self.repeat <= self.point.auto.least
 
     def record(self, host: str, outcomes: list[Outcome]) -> Record:
         """A record with the fields that the plan knows. The runner adds the rest."""

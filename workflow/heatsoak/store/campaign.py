@@ -21,6 +21,7 @@ from heatsoak.store.declaration import UNDECLARED, Declaration
 from heatsoak.store.job_state import JobState
 from heatsoak.store.outcomes import Outcome, Scalar, Status
 from heatsoak.store.records import Record
+from heatsoak.store.repeats import StopRule
 from heatsoak.store.software import Software
 from heatsoak.store.work import Files, Work
 
@@ -44,6 +45,8 @@ class ExpectedPoint:
     obstacle: str = ""
     """Why no job could be submitted for it, such as a drained node."""
     work: Work | None = None
+    auto: StopRule | None = None
+    """If it is set, `repeats` is the most."""
     element_bytes: int = 0
     """If `size` counts elements but the experiment gave it in bytes: the bytes of one element."""
 
@@ -60,6 +63,19 @@ class Manifest:
     declarations: dict[str, Declaration] = field(default_factory=dict)
     """By workload, for the runs that have no record."""
     format: int = records.FORMAT
+
+    def run_keys(self, point: ExpectedPoint, newest: Mapping[str, "RecordSummary"]) -> list[str]:
+        """The runs of a point. Under `repeats: auto`, those that it is known to need so far."""
+        keys = [run_key(point.point, number + 1) for number in range(point.repeats)]
+        if not point.auto:
+            return keys
+        needed = point.auto.least
+        for repeat, key in enumerate(keys, start=1):
+            if key in newest and newest[key].attempt >= self.due.get(key, (0,))[0]:
+                if newest[key].is_last(repeat, point.auto):
+                    return keys[:repeat]
+                needed = max(needed, repeat + 1)
+        return keys[:needed]
 
 
 class MainFigure(NamedTuple):
@@ -98,7 +114,11 @@ class RecordSummary(NamedTuple):
     figure: MainFigure | None
     reason: str
     """Why it has its status, unless that is ok."""
+    precision: float | None = None
     damaged: bool = False
+
+    def is_last(self, repeat: int, rule: StopRule) -> bool:
+        return bool(rule.reason(repeat, self.status == "ok", self.precision))
 
     @classmethod
     def of(cls, record: Record) -> "RecordSummary":
@@ -116,6 +136,7 @@ class RecordSummary(NamedTuple):
             record.work.case({}) if record.work else "",
             MainFigure.of(record),
             worst.reason,
+            record.precision,
         )
 
 
@@ -270,11 +291,12 @@ class Campaign:
         broken = (key for key in keys if key in newest and newest[key].damaged)
         return [self.record_path(key, newest[key].attempt) for key in broken]
 
-    def unfinished(self) -> int:
-        """How many of the manifest's runs failed or are missing."""
+    def unfinished(self, experiments: Collection[str] = ()) -> int:
+        """How many runs of these experiments, or else of all, failed or are missing."""
         assert self.manifest
         newest, due = self.newest(), self.manifest.due
-        keys = {run_key(x.point, n + 1) for x in self.manifest.points for n in range(x.repeats)}
+        points = (x for x in self.manifest.points if not experiments or x.experiment in experiments)
+        keys = {key for point in points for key in self.manifest.run_keys(point, newest)}
         current = [x for x in newest if x in keys and newest[x].attempt >= due.get(x, (0,))[0]]
         finished = {key for key in current if newest[key].status in ("ok", "skipped")}
         for _, repeats in groupby(current, point_of):
@@ -290,9 +312,10 @@ class Campaign:
             for _, keys in groupby(attempts, point_of):
                 yield [Slot(key, None, attempts[key]) for key in keys]
             return
+        newest = self.newest() if any(point.auto for point in self.manifest.points) else {}
         for point in self.manifest.points:
             slots = []
-            for key in (run_key(point.point, number + 1) for number in range(point.repeats)):
+            for key in self.manifest.run_keys(point, newest):
                 found, (due, job) = attempts.get(key, []), self.manifest.due.get(key, (1, ""))
                 slots.append(Slot(key, point, found, 0 if found and found[-1] >= due else due, job))
             yield slots

@@ -64,6 +64,8 @@ class Record:
     """With the program as it ran. None in imported records, and in the first release's."""
     planned: Files = field(default_factory=dict)
     """The program as the host that made the plan saw it, which a node need not share."""
+    precision: float | None = None
+    """Under `repeats: auto`, what the point's repeats had reached with this one. See `repeats`."""
     heatsoak: str = __version__
     format: int = FORMAT
 

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heatsoak.store import records
+from heatsoak.store import intervals, records
 from heatsoak.store.declaration import Declaration
 from heatsoak.store.records import Record
-from heatsoak.tables import statistics
 
 DEVICE = ["host", "device_id"]
 REPEATS = ["point", *DEVICE, "case"]
@@ -99,7 +98,7 @@ class Tables:
         known = rows[["value"]].assign(group=group, n=value.transform("count")).dropna()
         for count, same in known.sort_values("group", kind="stable").groupby("n"):
             repeats = same["value"].to_numpy().reshape(-1, int(str(count)))
-            low, high, method = statistics.median_interval(repeats)
+            low, high, method = intervals.median_interval(repeats)
             summary.loc[summary["n"] == count, ["ci_low", "ci_high"]] = np.column_stack([low, high])
             summary.loc[summary["n"] == count, "ci_method"] = method
         summary["min"], summary["max"] = value.min(), value.max()

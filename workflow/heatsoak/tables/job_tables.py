@@ -47,6 +47,7 @@ def write(campaign: Campaign, job: str) -> None:
     try:
         tasks = JOB.validate_json(campaign.job_path(job, ".json").read_bytes()).tasks
         files = [campaign.file(task.key, task.attempt) for task in tasks]
+        files = [file for file in files if file.size]  # `repeats: auto` leaves some out
         parts = [_make(campaign, batch, campaign.read) for batch in workers.batches(files) or [[]]]
         summaries = {file: each for part in parts for file, each in part.summaries.items()}
         save(path, JobTables(summaries, record_rows.joined([part.rows for part in parts])))

@@ -1,0 +1,65 @@
+"""`repeats: auto`: when a point has been repeated often enough."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from heatsoak.store.records import Record
+
+_IN_A_ROW = 3
+"""An interval may be narrow by chance. To stop at the first narrow one would leave intervals that
+cover the true median in 90% of cases. After three in a row, they cover it in 95%."""
+
+
+@dataclass(frozen=True)
+class StopRule:
+    least: int
+    most: int
+    precision: float
+
+    @property
+    def goal(self) -> str:
+        return f"within {100 * self.precision:g}%"
+
+    def reason(self, repeat: int, ok: bool, precision: float | None) -> str:
+        """Why the repeats stop early, after this one. Empty if they do not."""
+        if repeat < self.least:
+            return ""
+        if not ok:
+            return "the run did not succeed"
+        reached = precision is not None and precision <= self.precision
+        return self.goal if reached else ""
+
+
+def main_figures(record: Record) -> dict[object, float]:
+    """Under keys that are the same for repeats of one result."""
+    return {
+        (record.host, outcome.device_id, *sorted(outcome.columns.items())): value
+        for outcome in record.outcomes
+        if outcome.status == "ok" and outcome.figures
+        if (value := outcome.figures[0].value) is not None
+    }
+
+
+def worst_precision(repeats: Sequence[Mapping[object, float]]) -> float:
+    """Given the `main_figures` of a point's repeats: that of the last one's least precise."""
+    series = ([each[key] for each in repeats if key in each] for key in repeats[-1])
+    return max(map(precision, series), default=0.0)
+
+
+def precision(values: Sequence[float]) -> float:
+    """How far the interval reaches from the median, as a share of the median. It is the worst
+    after each of the last few values."""
+    import numpy as np
+
+    from heatsoak.store.intervals import median_interval
+
+    if len(values) <= _IN_A_ROW:
+        return math.inf
+    worst = 0.0
+    for count in range(len(values) - _IN_A_ROW + 1, len(values) + 1):
+        (low,), (high,), _ = median_interval(np.array([values[:count]], float))
+        middle = float(np.median(values[:count]))
+        if reach := float(max(high - middle, middle - low)):
+            worst = max(worst, reach / abs(middle) if middle else math.inf)
+    return worst
