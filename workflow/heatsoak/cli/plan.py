@@ -88,7 +88,7 @@ def _print_totals(plan: "Plan", estimates: "Estimates", slurm: bool) -> None:
     points = len({point.point for point in plan.manifest.points})
     print(f"\n{points} points; {len(tasks)} runs to make in {len(jobs)} jobs.")
     if slurm:
-        limit_h = sum(int(job.resources["runtime"]) * max(1, len(job.ranks)) for job in jobs) / 60
+        limit_h = sum(int(job.resources["runtime"]) * job.node_count for job in jobs) / 60
         print(f"About {total_s / 3600:.2f} node-hours; time limits add up to {limit_h:.2f}.")
     else:
         print(

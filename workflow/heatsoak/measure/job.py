@@ -9,7 +9,7 @@ from heatsoak import registry
 from heatsoak.errors import HeatsoakError
 from heatsoak.host import allocation, lock
 from heatsoak.host.fingerprint import hostname
-from heatsoak.measure import sync
+from heatsoak.measure import span, sync
 from heatsoak.measure.job_files import load, store
 from heatsoak.measure.precision import note_precision
 from heatsoak.measure.runner import open_runner
@@ -30,6 +30,9 @@ def run(campaign: Campaign, name: str) -> None:
     with job_tracking.running(campaign, name) as begin:
         job = load(campaign, name)
         _load_modules(job.modules)
+        if job.spans:
+            span.lead(campaign, name, job, begin)
+            return
         if job.ranks:
             sync.launch(campaign, name, job)
             return

@@ -66,6 +66,8 @@ class Record:
     """The program as the host that made the plan saw it, which a node need not share."""
     precision: float | None = None
     """Under `repeats: auto`, what the point's repeats had reached with this one. See `repeats`."""
+    nodes: list["Record"] = field(default_factory=list)
+    """If `host` is a group: each node's own facts, readings and outcomes, from its own start."""
     heatsoak: str = __version__
     format: int = FORMAT
 
@@ -125,12 +127,19 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
             partial.unlink()
 
 
+def _traces(record: Record) -> list[tuple[str, Trace]]:
+    """Each with its folder in the zip."""
+    return [("", record.trace), *((f"nodes/{n}/", x.trace) for n, x in enumerate(record.nodes))]
+
+
 def write(path: Path, record: Record) -> None:
-    members: Any = {"log": True, "trace": {"samples", "idle"}}
+    readings = {"trace": {"samples", "idle"}}
+    members: Any = {"log": True, **readings, "nodes": {"__all__": readings}}
     with atomic(path) as file, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("record.json", _RECORD.dump_json(record, exclude=members))
-        archive.writestr("samples.bin", record.trace.samples)
-        archive.writestr("idle.bin", record.trace.idle)
+        for folder, trace in _traces(record):
+            archive.writestr(f"{folder}samples.bin", trace.samples)
+            archive.writestr(f"{folder}idle.bin", trace.idle)
         archive.writestr("log.txt", record.log)
 
 
@@ -138,8 +147,9 @@ def read(path: Path) -> Record:
     try:
         with ZipFile(path) as archive:
             record = parse(_RECORD, member(archive, "record.json", path), path)
-            record.trace.samples = member(archive, "samples.bin", path)
-            record.trace.idle = member(archive, "idle.bin", path)
+            for folder, trace in _traces(record):
+                trace.samples = member(archive, f"{folder}samples.bin", path)
+                trace.idle = member(archive, f"{folder}idle.bin", path)
             record.log = member(archive, "log.txt", path).decode()
     except (PermissionError, MemoryError, HeatsoakError):
         raise

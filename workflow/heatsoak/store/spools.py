@@ -108,6 +108,8 @@ def recover(campaign: Campaign) -> None:
 
 def pieces(campaign: Campaign, record: Record) -> Iterator[Record]:
     """The record itself; or if it holds only an overview, copies with a chunk of readings each."""
+    for node in record.nodes:
+        yield from pieces(campaign, node)
     if not record.trace.spool:
         yield record
         return
