@@ -35,7 +35,11 @@ KERNELS = [
 ]
 STEADY = ["fill_random<double>", "sweep<double, 3>", "compare<double, 3>"]
 STEADY += ["write_pattern", "check_and_rewrite"]
-SOURCES = {path.name: path for path in Path(heatsoak.__file__).parent.rglob("*.cu")}
+SOURCES = {
+    path.name: path
+    for path in Path(heatsoak.__file__).parent.rglob("*.cu")
+    if "__global__" in path.read_text()
+}
 
 _SHIM = r"""
 #include <cmath>

@@ -12,7 +12,7 @@ from heatsoak.devices.cuda import driver
 from heatsoak.store import busy
 from heatsoak.workloads.transfer import buffers
 
-_BLAS = "heatsoak.devices.blas"
+_BLAS = "heatsoak.devices.cuda.blas"
 
 
 @pytest.fixture(scope="session")

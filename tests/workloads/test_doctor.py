@@ -12,14 +12,14 @@ from heatsoak.workloads.doctor import gpu
 def test_it_tries_every_gpu(cuda):
     assert gpu.run_kernel().startswith("on 3 GPU(s)")
     assert gpu.multiply().startswith("cuBLASLt")
-    assert sum(name.startswith("count_wrong") for _, _, name in cuda.compiled) == 3
+    assert sum(name.startswith("count_wrong") for _, _, name in cuda.compiled) == 3 * 2
 
 
 def test_without_nvmath_kernels_run_and_products_do_not(cuda):
     with pytest.MonkeyPatch.context() as patch:  # undone before `cuda` takes its modules away
         patch.setitem(sys.modules, "nvmath", None)
-        patch.delitem(sys.modules, "heatsoak.devices.blas")
-        patch.delattr(devices, "blas")
+        patch.delitem(sys.modules, "heatsoak.devices.cuda.blas")
+        patch.delattr(devices.cuda, "blas")
         assert gpu.run_kernel()
         with pytest.raises(Unavailable, match="nvmath-python cannot be loaded"):
             gpu.multiply()

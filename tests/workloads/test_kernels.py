@@ -24,7 +24,7 @@ from types import SimpleNamespace
 import pytest
 from fakes import cuda as fake_cuda
 
-from heatsoak.devices import context
+from heatsoak.devices import context, interface
 from heatsoak.devices.cuda import driver
 from heatsoak.devices.gpus import Gpu
 from heatsoak.errors import Unavailable, WrongResult
@@ -114,7 +114,7 @@ def complaints(toolkit, capability, code, options=(), names=()):
 
 def test_the_loads_ask_for_every_kernel_of_every_source(cuda):
     asked = {code: names for (code, _), names in requests(cuda, 100).items()}
-    assert len(asked) == len(fake_cuda.SOURCES) - 1  # the prelude has none
+    assert len(asked) == len(fake_cuda.SOURCES)
     for code in asked:
         defined = re.findall(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)", code)
         assert len(defined) == code.count("__global__")
@@ -197,14 +197,14 @@ def test_the_drivers_numbers_and_structs_are_those_of_cuda_h(toolkit):
         "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": driver.CAPABILITY_MINOR,
         "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": driver.SHARED_BYTES_PER_BLOCK,
         "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES": driver.KERNEL_SHARED_BYTES,
-        "CU_EVENT_BLOCKING_SYNC": driver.EVENT_BLOCKING_SYNC,
-        "CUDA_ERROR_NO_DEVICE": driver.NO_DEVICE,
-        "CUDA_ERROR_TOO_MANY_PEERS": driver.TOO_MANY_PEERS,
-        "CU_MEM_ATTACH_GLOBAL": driver.ATTACH_GLOBAL,
-        "CU_MEM_ADVISE_SET_PREFERRED_LOCATION": driver.SET_PREFERRED_LOCATION,
-        "CU_MEMORYTYPE_UNIFIED": driver.UNIFIED_MEMORY,
-        "CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED": driver.ALREADY_ENABLED,
-        "CUDA_ERROR_PEER_ACCESS_NOT_ENABLED": driver.NOT_ENABLED,
+        "CU_EVENT_BLOCKING_SYNC": interface.EVENT_BLOCKING_SYNC,
+        "CUDA_ERROR_NO_DEVICE": interface.NO_DEVICE,
+        "CUDA_ERROR_TOO_MANY_PEERS": interface.TOO_MANY_PEERS,
+        "CU_MEM_ATTACH_GLOBAL": interface.ATTACH_GLOBAL,
+        "CU_MEM_ADVISE_SET_PREFERRED_LOCATION": interface.SET_PREFERRED_LOCATION,
+        "CU_MEMORYTYPE_UNIFIED": driver.MEMORY_TYPES["managed"],
+        "CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED": interface.ALREADY_ENABLED,
+        "CUDA_ERROR_PEER_ACCESS_NOT_ENABLED": interface.NOT_ENABLED,
         "word(CU_MEM_LOCATION_TYPE_DEVICE, 5)": context.location(True, 5, 1),
         "word(CU_MEM_LOCATION_TYPE_HOST, 0)": context.location(False, 0, 1),
         "word(CU_MEM_LOCATION_TYPE_HOST_NUMA, 3)": context.location(False, 3, 4),

@@ -22,7 +22,7 @@ from support.synthetic import simple
 
 from heatsoak import workloads
 from heatsoak.devices import context, gpus
-from heatsoak.devices.cuda import ecc as gpu_ecc
+from heatsoak.devices.cuda import nvml
 from heatsoak.devices.native import words
 from heatsoak.errors import HeatsoakError, WrongResult
 from heatsoak.host import ecc, memory, numa
@@ -297,7 +297,7 @@ def test_a_fault_fails_its_gpu_alone_and_is_told_beside_the_counters(cuda, monke
             counts[gpus.visible()[1].uuid] = ecc.EccErrors(7, 1)
 
     monkeypatch.setattr(cuda, "_run", flip_once)
-    monkeypatch.setattr(gpu_ecc, "of_gpu", lambda uuid: counts.get(uuid, ecc.EccErrors(5, 0)))
+    monkeypatch.setattr(nvml, "ecc_errors", lambda uuid: counts.get(uuid, ecc.EccErrors(5, 0)))
     outcomes = run("memtest", device="gpu", **QUICK)
     assert [(x.status, x.wrong_values) for x in outcomes] == [("ok", 0), ("failed", 1), ("ok", 0)]
     (at,), faulty = planted, outcomes[1]

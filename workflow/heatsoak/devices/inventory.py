@@ -1,16 +1,13 @@
-"""The NVIDIA GPUs that a host has, whether or not CUDA can use them."""
+"""The GPUs that a host has, whether or not their runtime can use them."""
 
-import os
 from pathlib import Path
 
-from heatsoak.host.inventory import text
-
-_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+from heatsoak.devices import vendors
 
 
 def permitted(root: Path = Path("/")) -> int:
     """How many this process may open. A job's or a container's cgroup may deny it the others."""
-    return sum(os.access(path, os.R_OK | os.W_OK) for path in root.glob("dev/nvidia[0-9]*"))
+    return vendors.current(root).files.permitted(root)
 
 
 def without_driver(root: Path = Path("/")) -> list[str]:
@@ -18,7 +15,6 @@ def without_driver(root: Path = Path("/")) -> list[str]:
     return [
         device.name
         for device in sorted(root.glob("sys/bus/pci/devices/*"))
-        if text(device / "vendor") == _NVIDIA
-        and text(device / "class").startswith(_DISPLAY_CLASS)
+        if any(vendor.files.is_gpu(device) for vendor in vendors.ALL)
         and not (device / "driver").exists()
     ]

@@ -68,6 +68,19 @@ def make(calls: Iterable[Call]) -> None:
         call()
 
 
+def get(prepare: Callable[..., Call], name: str, *arguments: Argument) -> int:
+    """The number that a function leaves where its first argument points."""
+    prepare(name, found := words(0), *arguments)()
+    return int(found[0])
+
+
+def get_text(prepare: Callable[..., Call], name: str, *arguments: Argument) -> str:
+    """The text that a function leaves in the buffer that its first two arguments describe."""
+    text = ctypes.create_string_buffer(256)
+    prepare(name, text, len(text), *arguments)()
+    return text.value.decode()
+
+
 def symbol(library: Any, name: str) -> int:
     return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
 

@@ -1,6 +1,8 @@
+#ifndef __HIP__
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
+#endif
 
 // Of each line of `pitch` elements, the first `width` get random values and the others 0.
 template <typename T>

@@ -4,41 +4,18 @@ import secrets
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from heatsoak.devices import context
-from heatsoak.devices.cuda import driver
-from heatsoak.devices.cuda.compiler import C_TYPES
+from heatsoak.devices.interface import C_TYPES, CAPTURE_THREAD_LOCAL, STREAM_NON_BLOCKING, Pointer
 from heatsoak.devices.native import Argument, Call, Words, address, make, words
+from heatsoak.errors import Unavailable
 
 BLOCK = 256
 _RANDOM = Path(__file__).with_name("random.cu")
-_MEMORY_TYPES = {
-    "host": driver.HOST_MEMORY,
-    "gpu": driver.DEVICE_MEMORY,
-    "managed": driver.UNIFIED_MEMORY,
-}
-
-
-class Pointer(NamedTuple):
-    """An end of a copy that must say where its memory is."""
-
-    address: int
-    memory: Literal["host", "gpu", "managed"]
-    place: int
-    """The GPU's ordinal, or the NUMA node."""
-
-    def fields(self) -> tuple[int, int, int, int]:
-        """The memory type, host pointer, device pointer and array of a 2D or 3D copy."""
-        on_host, on_gpu = (self.address, 0) if self.memory == "host" else (0, self.address)
-        return _MEMORY_TYPES[self.memory], on_host, on_gpu, 0
-
-    @property
-    def context(self) -> int:
-        return context.of(self.place).handle
 
 
 class Stream:
@@ -46,7 +23,7 @@ class Stream:
 
     def __init__(self, ordinal: int, stack: ExitStack) -> None:
         self.gpu, self.stack = context.of(ordinal), stack
-        self.handle = self.gpu.get("cuStreamCreate", driver.STREAM_NON_BLOCKING)
+        self.handle = self.gpu.get("cuStreamCreate", STREAM_NON_BLOCKING)
         stack.callback(make, [self.synchronize(), self._call("cuStreamDestroy_v2")])
 
     def _call(self, name: str, *arguments: Argument) -> Call:
@@ -67,6 +44,8 @@ class Stream:
     ) -> Call:
         """Each value is an integer, or a ctypes array that holds a float or a struct. A block gets
         `shared` bytes of dynamic shared memory."""
+        if blocks * threads > (most := self.gpu.properties.most_threads):
+            raise Unavailable(f"this size needs more than the {most:,} threads of one launch")
         held = [words(value) if isinstance(value, int) else value for value in values]
         pointers: Any = words(*map(address, held), 0)
         pointers.held = held
@@ -105,12 +84,12 @@ class Stream:
         return self._call("cuMemcpyAsync", target, source, size)
 
     def copy_peer(self, target: Pointer, source: Pointer, size: int) -> Call:
-        ends = (target.address, target.context, source.address, source.context)
-        return self._call("cuMemcpyPeerAsync", *ends, size)
+        dst, src = ((end.address, context.of(end.place).handle) for end in (target, source))
+        return self._call("cuMemcpyPeerAsync", *dst, *src, size)
 
     def copy_2d(self, target: Pointer, source: Pointer, pitch: int, width: int, rows: int) -> Call:
-        src, dst = ((0, 0, *end.fields(), pitch) for end in (source, target))
-        return self._call("cuMemcpy2DAsync_v2", words(*src, *dst, width, rows))
+        name, arguments = self.gpu.driver.copy_2d(target, source, pitch, width, rows)
+        return self._call(name, *arguments)
 
     def copy_3d(
         self,
@@ -122,12 +101,8 @@ class Stream:
     ) -> Call:
         """`pitch` is the bytes to the next row and the rows to the next plane. `extent` is the
         bytes, rows and planes to copy."""
-        src, dst = (
-            (0, 0, 0, 0, *end.fields(), end.context if peer else 0, *pitch)
-            for end in (source, target)
-        )
-        name = "cuMemcpy3DPeerAsync" if peer else "cuMemcpy3DAsync_v2"
-        return self._call(name, words(*src, *dst, *extent))
+        name, arguments = self.gpu.driver.copy_3d(target, source, pitch, extent, peer)
+        return self._call(name, *arguments)
 
     def prefetch(self, managed: int, size: int, location: int) -> Call:
         return self._call("cuMemPrefetchAsync_v2", managed, size, location, 0)
@@ -136,7 +111,7 @@ class Stream:
         """Capture what `queue` queues. Gives a call that makes an `executable` graph of that, and
         a call that destroys it."""
         gpu, graph = self.gpu, words(0)
-        gpu.call("cuStreamBeginCapture_v2", self.handle, driver.CAPTURE_THREAD_LOCAL)()
+        gpu.call("cuStreamBeginCapture_v2", self.handle, CAPTURE_THREAD_LOCAL)()
         try:
             queue()
         finally:

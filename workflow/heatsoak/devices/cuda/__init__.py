@@ -1,1 +1,1 @@
-"""NVIDIA's libraries: the driver, the compiler and NVML."""
+"""NVIDIA's libraries: the driver, the compiler, cuBLASLt and NVML."""

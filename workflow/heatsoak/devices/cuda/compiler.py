@@ -3,21 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from heatsoak.devices.cuda import driver
+from heatsoak.devices.native import Call
 from heatsoak.errors import Unavailable
 
-C_TYPES = {
-    "fp64": "double",
-    "fp32": "float",
-    "tf32": "float",
-    "fp16": "__half",
-    "bf16": "__nv_bfloat16",
-    "fp8": "__nv_fp8_e4m3",
-}
-_PRELUDE = Path(__file__).with_name("prelude.cu")
+INTRINSICS = Path(__file__).with_name("intrinsics.cu")
 
 
-def load(source: Path, name: str) -> Any:
-    """The kernel, loaded in the current context for as long as the result is kept."""
+def load(code: str, name: str, ordinal: int) -> Any:
     try:
         import cupy
     except ImportError as error:
@@ -25,7 +18,6 @@ def load(source: Path, name: str) -> Any:
             f"CuPy cannot be loaded; install heatsoak's cuda12 or cuda13 extra ({error})",
             needs="module:cupy" if isinstance(error, ModuleNotFoundError) else "",
         ) from error
-    code = _PRELUDE.read_text() + source.read_text()
     try:
         module = cupy.RawModule(code=code, options=("--std=c++17",), name_expressions=[name])
         return module.get_function(name).kernel
@@ -36,3 +28,8 @@ def load(source: Path, name: str) -> Any:
             "this version of CUDA cannot compile for this GPU; one older than Turing, such as a "
             "V100, needs heatsoak's cuda12 extra"
         ) from error
+
+
+def allow_shared_memory(kernel: int, size: int) -> list[Call]:
+    """The usual limit is 48 KiB."""
+    return [driver.call("cuFuncSetAttribute", kernel, driver.KERNEL_SHARED_BYTES, size)]

@@ -1,4 +1,4 @@
-"""What loads ask NVML about a GPU: its power, its other users and its links."""
+"""What loads ask NVML about a GPU: its power, its other users, its ECC errors and its links."""
 
 import logging
 from collections.abc import Sequence
@@ -7,19 +7,11 @@ from typing import Any
 
 import pynvml as nvml
 
+from heatsoak.devices import pcie
+from heatsoak.host.ecc import EccErrors
 from heatsoak.store.outcomes import Scalar
 
 log = logging.getLogger(__name__)
-
-# By generation: transfers per second on a lane, and the share of them that is left after coding.
-_PCIE = {
-    1: (2.5e9, 8 / 10),
-    2: (5e9, 8 / 10),
-    3: (8e9, 128 / 130),
-    4: (16e9, 128 / 130),
-    5: (32e9, 128 / 130),
-    6: (64e9, 242 / 256),
-}
 
 
 def start() -> Any:
@@ -28,8 +20,12 @@ def start() -> Any:
     return nvml
 
 
+def version() -> str:
+    cuda = start().nvmlSystemGetCudaDriverVersion()
+    return f"{nvml.nvmlSystemGetDriverVersion()}, for CUDA up to {cuda // 1000}.{cuda % 1000 // 10}"
+
+
 def other_processes(uuid: str) -> int | None:
-    """How many other processes compute on a GPU. This process must be using it too."""
     try:
         gpu = start().nvmlDeviceGetHandleByUUID(uuid)
         # Counted rather than matched, since NVML's process ids are the host's even in a container.
@@ -40,7 +36,6 @@ def other_processes(uuid: str) -> int | None:
 
 
 def power(uuid: str) -> tuple[float, float] | None:
-    """What a GPU draws just now, and its limit, in watts."""
     try:
         gpu = start().nvmlDeviceGetHandleByUUID(uuid)
         # From Ampere on, the plain reading is a mean over 1 s.
@@ -51,11 +46,18 @@ def power(uuid: str) -> tuple[float, float] | None:
         return None
 
 
-def link(pci_addresses: Sequence[str], peer_access: bool) -> dict[str, Scalar]:
-    """The link between one GPU and the host, or between two GPUs, as it is just now.
+def ecc_errors(uuid: str) -> EccErrors | None:
+    """None if it has no ECC, or has it turned off."""
+    kinds = nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
+    try:
+        gpu = start().nvmlDeviceGetHandleByUUID(uuid)
+        counts = [nvml.nvmlDeviceGetTotalEccErrors(gpu, x, nvml.NVML_VOLATILE_ECC) for x in kinds]
+    except nvml.NVMLError:
+        return None
+    return EccErrors(*counts)
 
-    `link` says it in words, or why it is not known; `link_rate` is in bytes per second one way.
-    """
+
+def link(pci_addresses: Sequence[str], peer_access: bool) -> dict[str, Scalar]:
     try:
         handles = [start().nvmlDeviceGetHandleByPciBusId(each) for each in pci_addresses]
         if len(handles) == 2 and peer_access and (direct := _nvlink(*handles)):
@@ -70,12 +72,7 @@ def _pcie(gpu: Any) -> dict[str, Scalar]:
     generation = nvml.nvmlDeviceGetCurrPcieLinkGeneration(gpu)
     width = nvml.nvmlDeviceGetCurrPcieLinkWidth(gpu)
     best = nvml.nvmlDeviceGetMaxPcieLinkGeneration(gpu), nvml.nvmlDeviceGetMaxPcieLinkWidth(gpu)
-    transfers, coding = _PCIE.get(generation, (0, 0))
-    return {
-        "link": f"PCIe {generation} x{width}",
-        "link_max": "PCIe {} x{}".format(*best),
-        "link_rate": transfers * coding * width / 8 or None,
-    }
+    return pcie.link(generation, width, best)
 
 
 def _c2c(gpu: Any) -> dict[str, Scalar]:

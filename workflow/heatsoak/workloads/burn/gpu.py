@@ -7,8 +7,7 @@ from functools import cache, partial
 from itertools import cycle, islice
 from pathlib import Path
 
-from heatsoak.devices import blas, context
-from heatsoak.devices.cuda import nvml
+from heatsoak.devices import blas, context, vendors
 from heatsoak.devices.gpus import Gpu
 from heatsoak.devices.native import Call, make
 from heatsoak.devices.stream import BLOCK, Stream
@@ -123,7 +122,7 @@ def _hottest_type(gpu: Gpu) -> tuple[str, dict[str, float]]:
     """The type to burn with, and the watts that each type drew. Cached, so that all repeats and
     all phases of `together` use the same type."""
     types = [dtype for dtype in ORDERS if not blas.obstacle(context.of(gpu.ordinal), dtype)]
-    if not (power := nvml.power(gpu.uuid)):
+    if not (power := vendors.monitor().power(gpu.uuid)):
         return types[0], {}
     trials = {dtype: _watts_of(dtype, gpu) for dtype in types}
     return hottest(trials, limit_w=power[1]), trials
@@ -138,6 +137,6 @@ def _watts_of(dtype: str, gpu: Gpu) -> float:
         while not readings or time.monotonic() < start + _TRIAL_S:
             load.run(steps)
             if time.monotonic() > start + _SETTLE_S:
-                readings.append(power[0] if (power := nvml.power(gpu.uuid)) else 0)
+                readings.append(power[0] if (power := vendors.monitor().power(gpu.uuid)) else 0)
         load.verify()
     return statistics.fmean(readings)

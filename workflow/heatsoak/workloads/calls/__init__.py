@@ -1,1 +1,1 @@
-"""What single calls of CUDA and of the C library cost."""
+"""What single calls of CUDA or HIP, and of the C library cost."""

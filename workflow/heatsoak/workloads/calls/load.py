@@ -65,6 +65,8 @@ class CallLoad(RouteLoad):
         return stream.launch(KERNELS, f"empty<{self._size or ''}>", 1, 1, *arguments)
 
     def _graph(self, stream: Stream, node: list[Call]) -> Script:
+        if self._calls.call == "peer-copy":
+            stream.gpu.insist_on("peer copies in graphs")
         queue = partial(make, node * self._calls.nodes)
         if self._calls.graph == "instantiate" or not self._calls.nodes:
             self.ops = []  # nothing is copied, so there is nothing to check

@@ -1,4 +1,4 @@
-"""What single calls of CUDA and of the C library cost their caller."""
+"""What single calls of CUDA or HIP, and of the C library cost their caller."""
 
 from contextlib import ExitStack
 

@@ -42,7 +42,7 @@ class CallSettings(RouteWorkload):
     src: Source = "pinned"
     """A copy's source, as for `transfer`."""
     dst: Destination = "gpu"
-    """A copy's destination. For other calls of CUDA, the GPU: `gpu` for each, or `gpu:N`."""
+    """A copy's destination. For other calls, the GPU: `gpu` for each, or `gpu:N`."""
     drain: bool = False
     """Whether to wait, untimed, for each launch or copy. Otherwise they follow back to back."""
     threads: Threads = 1

@@ -11,15 +11,13 @@ from importlib.util import find_spec
 from heatsoak.counters import likwid, perf, trial
 from heatsoak.counters.causes import Cause
 from heatsoak.counters.trial import Rating
-from heatsoak.devices import gpus
+from heatsoak.devices import gpus, vendors
 from heatsoak.sampling import sensors
 
 _SLURM_PATIENCE_S = 5.0
 _MPI = """import mpi4py; mpi4py.rc.initialize = False
 from mpi4py import MPI; print(MPI.Get_library_version().splitlines()[0].split(",")[0])"""
-_DRIVER = """from heatsoak.devices.cuda import nvml
-n = nvml.start(); cuda = n.nvmlSystemGetCudaDriverVersion()
-print(f"{n.nvmlSystemGetDriverVersion()}, for CUDA up to {cuda // 1000}.{cuda % 1000 // 10}")"""
+_DRIVER = "from heatsoak.devices import vendors; print(vendors.monitor().version())"
 _ON_GPUS = "from heatsoak.workloads.doctor import gpu; print(gpu.{}())"
 
 
@@ -91,14 +89,16 @@ def _python(area: str, name: str, code: str, request: str) -> Check:
 
 
 def _gpu() -> Iterator[Check]:
+    vendor = vendors.current()
+    driver = f"{vendor.name} driver"
     if not gpus.attached():
-        for name in ("NVIDIA driver", "CuPy", "cuBLASLt"):
-            yield Check("gpu", name, "unusable", cause="this host shows no NVIDIA GPU")
+        for name in (driver, vendor.compiler_name, vendor.blas_name):
+            yield Check("gpu", name, "unusable", cause="this host shows no NVIDIA or AMD GPU")
         return
-    request = "Please check the NVIDIA driver on this node: `nvidia-smi` must work for users."
-    yield _python("gpu", "NVIDIA driver", _DRIVER, request)
-    yield _python("gpu", "CuPy", _ON_GPUS.format("run_kernel"), "")
-    yield _python("gpu", "cuBLASLt", _ON_GPUS.format("multiply"), "")
+    request = f"Please check the {driver} on this node: `{vendor.tool}` must work for users."
+    yield _python("gpu", driver, _DRIVER, request)
+    yield _python("gpu", vendor.compiler_name, _ON_GPUS.format("run_kernel"), "")
+    yield _python("gpu", vendor.blas_name, _ON_GPUS.format("multiply"), "")
 
 
 def _mpi() -> Iterator[Check]:

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from heatsoak.devices import gpus
+from heatsoak.devices import context, gpus
 from heatsoak.devices.stream import Stream
 from heatsoak.errors import HeatsoakError
 
@@ -21,13 +21,15 @@ def run_kernel() -> str:
 
 
 def multiply() -> str:
-    """Matrix products need cuBLASLt too, through nvmath-python."""
-    from heatsoak.devices import blas
+    """Matrix products need the vendor's libraries too. AMD has one for each of these types."""
     from heatsoak.workloads.gemm.gpu import Matrices
 
+    libraries = set()
     for gpu in gpus.visible():
-        with ExitStack() as stack:
-            matrices = Matrices(_SIZE, "fp32", Stream(gpu.ordinal, stack))
-            matrices.multiply(result := matrices.stream.allocate(matrices.result_bytes))
-            matrices.verify(result)
-    return blas.library()
+        for dtype in ("fp32", *context.of(gpu.ordinal).tensor_types & {"fp16"}):
+            with ExitStack() as stack:
+                matrices = Matrices(_SIZE, dtype, Stream(gpu.ordinal, stack))
+                matrices.multiply(result := matrices.stream.allocate(matrices.result_bytes))
+                matrices.verify(result)
+                libraries.add(matrices.matmul.library)
+    return ", ".join(sorted(libraries))

@@ -1,11 +1,13 @@
+#ifndef __HIP__
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
+#endif
 
 constexpr int TILE = 64, DEPTH = 16;
 
 // Counts the elements of c that are not within `tolerance` of a plain product, which uses neither
-// cuBLAS nor tensor cores. b and c are stored by columns, and element (i, k) of a is at
+// BLAS nor tensor cores. b and c are stored by columns, and element (i, k) of a is at
 // i * a_row + k * a_column. Each block of 16 x 16 threads takes a tile, each thread 4 x 4 of it.
 template <typename In, typename Out, typename Sum>
 __global__ void count_wrong(const In* a, u64 a_row, u64 a_column, const In* b, const Out* c,

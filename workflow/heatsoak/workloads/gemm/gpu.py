@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from heatsoak.devices import blas
-from heatsoak.devices.cuda.compiler import C_TYPES
 from heatsoak.devices.gpus import Gpu
+from heatsoak.devices.interface import C_TYPES, WORKSPACE_BYTES, Matrix
 from heatsoak.devices.stream import Stream
 from heatsoak.devices.timer import Replay
 from heatsoak.errors import Unavailable, WrongResult
@@ -37,11 +37,11 @@ class Matrices:
         padded = order + -order % (16 // input_bytes)
         count = padded * self._pitch
         self.result_bytes = count * output_bytes
-        stream.gpu.require(2 * count * input_bytes + self.result_bytes + blas.WORKSPACE_BYTES)
+        stream.gpu.require(2 * count * input_bytes + self.result_bytes + WORKSPACE_BYTES)
         self.a, self.b = (stream.allocate(count * input_bytes, 0) for _ in range(2))
         for matrix in (self.a, self.b):
             stream.fill_random(matrix, order * self._pitch, dtype, order, self._pitch)
-        self.matmul = blas.Matmul(stream, dtype, self._result_type, padded, self._pitch)
+        self.matmul = blas.Matmul(stream, Matrix(dtype, padded, self._pitch), self._result_type)
 
     def multiply(self, result: int, algorithm: int = 0) -> None:
         """Queue one product."""
@@ -96,4 +96,4 @@ class GpuGemm(Load):
         self.matrices.verify(self.result)
 
     def describe(self, outcome: Outcome) -> None:
-        outcome.details |= {"library": blas.library(), "algorithm": self._algorithm}
+        outcome.details |= {"library": self.matrices.matmul.library, "algorithm": self._algorithm}

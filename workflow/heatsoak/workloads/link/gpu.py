@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from heatsoak.devices import context
+from heatsoak.devices import context, vendors
 from heatsoak.devices.timer import Timer
 from heatsoak.host.cpus import Topology
 from heatsoak.store.outcomes import Outcome
@@ -38,6 +38,7 @@ class PeerCopies(Load):
 
     def describe(self, outcome: Outcome) -> None:
         outcome.details |= {"peers": len(self.ops), "peers_through_host": len(self._staged)}
+        outcome.details |= vendors.current().driver.settings()
         if self._staged:
             others = ", ".join(map(str, self._staged))
             outcome.warnings.append(f"no peer access to GPU {others}: copies went through the host")

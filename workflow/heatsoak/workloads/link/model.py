@@ -40,7 +40,9 @@ class Link(Workload):
 
     def rounds(self, topology: Topology) -> list[list[Lane]]:
         if len(found := gpus.visible()) < 2:
-            raise Unavailable(f"link needs two GPUs or more, and CUDA sees {len(found)}")
+            raise Unavailable(
+                f"link needs two GPUs or more, and {gpus.runtime()} sees {len(found)}"
+            )
         return [[gpu_lane(gpu, "gpu", partial(self._sending, gpu, found), found) for gpu in found]]
 
     def _sending(self, gpu: Gpu, found: tuple[Gpu, ...], stack: ExitStack) -> Load:

@@ -7,9 +7,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from heatsoak.devices.cuda import ecc
+from heatsoak.devices import vendors
 from heatsoak.devices.gpus import Gpu
-from heatsoak.devices.native import Call, words
+from heatsoak.devices.native import Call
 from heatsoak.devices.stream import BLOCK, Stream
 from heatsoak.devices.timer import Timer
 from heatsoak.errors import HeatsoakError
@@ -23,7 +23,7 @@ _SOURCE = Path(__file__).with_name("memtest.cu")
 _BLOCK_BYTES = 64 * BLOCK  # a thread takes four pairs of words
 _MOST_QUEUED = 512
 _LEAST_CACHES = 4
-"""No store goes round the L2 cache, so only size takes the words out to memory."""
+"""No store goes round the caches, so only size takes the words out to memory."""
 
 
 class GpuMemtest(MemoryTest):
@@ -36,17 +36,16 @@ class GpuMemtest(MemoryTest):
         self._table = stream.allocate((_MOST_QUEUED + 1) * PATTERN.itemsize)
         self._log = stream.allocate(LOG.itemsize, 0)
         self._launches: list[Call] = []
-        free, total = words(0), words(0)
-        stream.gpu.call("cuMemGetInfo_v2", free, total)()
-        self._blocks = bytes_of(free[0]) // _BLOCK_BYTES
+        free, total = stream.gpu.free_bytes(), stream.gpu.total_bytes()
+        self._blocks = bytes_of(free) // _BLOCK_BYTES
         size, least = self._blocks * _BLOCK_BYTES, _LEAST_CACHES * stream.gpu.cache_bytes
         if size < least:
             raise HeatsoakError(
                 f"{show_bytes(size)} would test this GPU's cache, not its memory; the test needs "
-                f"at least {show_bytes(least)}, and {show_bytes(free[0])} is free"
+                f"at least {show_bytes(least)}, and {show_bytes(free)} is free"
             )
         stream.gpu.require(size)
-        super().__init__(stream.gpu.allocate(size, stack), size, total[0], retention_s)
+        super().__init__(stream.gpu.allocate(size, stack), size, total, retention_s)
 
     def _launch(self, kernel: str, *values: int) -> Call:
         return self.stream.launch(_SOURCE, kernel, self._blocks, BLOCK, self.address, *values)
@@ -78,4 +77,4 @@ class GpuMemtest(MemoryTest):
         return self._uuid
 
     def _ecc_errors(self) -> EccErrors | None:
-        return ecc.of_gpu(self._uuid)
+        return vendors.monitor().ecc_errors(self._uuid)

@@ -6,16 +6,23 @@ struct Stretch {
   u64 entered, rounds, wrong;
 };
 
-constexpr int FULL = 16, WARP = 32;
+constexpr int FULL = 16;
 
-// What one thread holds of the 2 KiB of random fp16 values that its warp multiplies in a round.
+// What one thread holds of the random fp16 values that its warp multiplies in a round.
 struct Tile {
   uint4 part[4];
 };
 
-// 4,096 flop on the tensor cores, by the widest instruction that every later GPU has too.
+// 128 flop for each thread, on the tensor cores, by the widest instruction that every later GPU has too.
 __device__ void multiply_add(float (&c)[8], int half, uint4 a, unsigned b0, unsigned b1) {
-#if __CUDA_ARCH__ >= 800
+#ifdef __HIP__
+  using Halves = Vector<_Float16, 4>;
+  float* d = c + 4 * half;
+  const Vector<float, 4> sum = __builtin_amdgcn_mfma_f32_16x16x16f16(
+      half ? operand<Halves>(a.z, a.w) : operand<Halves>(a.x, a.y), operand<Halves>(b0, b1),
+      Vector<float, 4>{d[0], d[1], d[2], d[3]}, 0, 0, 0);
+  for (int i = 0; i < 4; i++) d[i] = sum[i];
+#elif __CUDA_ARCH__ >= 800
   float* d = c + 4 * half;
   asm volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "

@@ -10,21 +10,9 @@ from heatsoak.devices.timer import Timer
 from heatsoak.errors import HeatsoakError
 from heatsoak.workloads.sdc.vote import BALLOT, MOST_ROUNDS, TAKES, Tally, Voting
 
-# In the order of the kernel's own list, each with the first compute capability that has it.
-UNITS = {
-    "fp64": (0, 0),
-    "fp32": (0, 0),
-    "fp16": (0, 0),
-    "integer": (0, 0),
-    "special functions": (0, 0),
-    "shared memory": (0, 0),
-    "tensor fp16": (7, 0),
-    "tensor int8": (7, 5),
-    "tensor bf16": (8, 0),
-    "tensor tf32": (8, 0),
-    "tensor fp64": (8, 0),
-    "tensor fp8": (8, 9),
-}
+# In the order of the kernel's own list.
+UNITS = ("fp64", "fp32", "fp16", "integer", "special functions", "shared memory")
+TENSOR_TYPES = ("fp16", "int8", "bf16", "tf32", "fp64", "fp8")
 _SOURCE = Path(__file__).with_name("sdc.cu")
 _THREADS = 512
 _TAKEN_BYTES = 4 * 4096  # a flag for each SM's id, which may exceed their number
@@ -33,8 +21,8 @@ _TAKEN_BYTES = 4 * 4096  # a flag for each SM's id, which may exceed their numbe
 class GpuVoting(Voting):
     def __init__(self, stream: Stream) -> None:
         self.stream, gpu = stream, stream.gpu
-        units = [unit for unit, first in UNITS.items() if gpu.capability >= first]
-        super().__init__(Tally("SM", units), gpu.sm_count, {})
+        units = [*UNITS, *(f"tensor {each}" for each in TENSOR_TYPES if each in gpu.tensor_types)]
+        super().__init__(Tally(gpu.vendor.multiprocessor, units), gpu.sm_count, {})
         self._kernel = f"take_rounds<{len(units)}>"
         gpu.allow_all_shared_memory(_SOURCE, self._kernel)
         self._round_bytes = gpu.sm_count * TAKES * len(units) * BALLOT.itemsize
@@ -55,5 +43,5 @@ class GpuVoting(Voting):
         ballots = ballots.reshape(blocks, rounds, TAKES, -1)
         took_part = ballots["signature"].any(axis=(1, 2, 3))
         if not took_part.any():
-            raise HeatsoakError("no SM gave a signature")
+            raise HeatsoakError(f"no {self.tally.noun} gave a signature")
         return seconds, ballots if took_part.all() else ballots[took_part]

@@ -1,23 +1,22 @@
 // Every bit of every result goes into a signature, and no operand can overflow or become NaN.
 
-// In the order of UNITS in gpu.py.
+// In the order of UNITS and TENSOR_TYPES in gpu.py. Those that a GPU lacks come last.
 enum Unit {
   FP64, FP32, FP16, INTEGER, SPECIAL, SHARED,
-  TENSOR_FP16, TENSOR_INT8, TENSOR_BF16, TENSOR_TF32, TENSOR_FP64, TENSOR_FP8
+  TENSOR_FP16, TENSOR_INT8, TENSOR_BF16,
+#ifdef __gfx90a__
+  TENSOR_FP64, TENSOR_TF32, TENSOR_FP8
+#else
+  TENSOR_TF32, TENSOR_FP64, TENSOR_FP8
+#endif
 };
 
-constexpr int THREADS = 512, WARP = 32, STEPS = 2048, SHARED_PASSES = 32;
+constexpr int THREADS = 512, STEPS = 2048, SHARED_PASSES = 32;
 
 // What one SM gives for one unit in one round.
 struct Ballot {
   u64 signature, elapsed_ns, sm;
 };
-
-__device__ unsigned sm_id() {
-  unsigned id;
-  asm volatile("mov.u32 %0, %%smid;" : "=r"(id));
-  return id;
-}
 
 // The SplitMix64 hash, which maps no two numbers to one.
 __device__ u64 mix(u64 z) {
@@ -63,10 +62,7 @@ struct Worker {
 
 __device__ double multiply_add(double a, double b, double c) { return fma(a, b, c); }
 __device__ float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
-__device__ unsigned multiply_add(unsigned a, unsigned b, unsigned c) {
-  asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
-  return c;
-}
+__device__ unsigned multiply_add(unsigned a, unsigned b, unsigned c) { return fma_halves(a, b, c); }
 
 template <class T, int UNIT>
 __device__ void floats(Worker<UNIT>& worker) {
@@ -119,6 +115,28 @@ __device__ void shared_memory(Worker<SHARED>& worker, unsigned count) {
   }
 }
 
+#ifdef __HIP__
+#define MFMA(shape_and_types, a, b) c = __builtin_amdgcn_mfma_##shape_and_types(a, b, c, 0, 0, 0)
+#define MFMA_OF_PAIRS(shape_and_types, ...) \
+  MFMA(shape_and_types, (operand<__VA_ARGS__>(a[0], a[1])), (operand<__VA_ARGS__>(b[0], b[1])))
+
+// d += a b, on a wavefront's matrix cores. They take only a part of a.
+template <int UNIT, class In, class Sum>
+__device__ void multiply_tiles(Sum (&d)[4], const In (&a)[4], const In (&b)[2]) {
+  Vector<Sum, 4> c = {d[0], d[1], d[2], d[3]};
+  if constexpr (UNIT == TENSOR_FP16) MFMA_OF_PAIRS(f32_16x16x16f16, Vector<_Float16, 4>);
+  if constexpr (UNIT == TENSOR_BF16) MFMA_OF_PAIRS(f32_16x16x16bf16_1k, Vector<short, 4>);
+  if constexpr (UNIT == TENSOR_FP64) MFMA(f64_16x16x4f64, a[0], b[0]);
+#ifdef __gfx90a__
+  if constexpr (UNIT == TENSOR_INT8) MFMA(i32_16x16x16i8, a[0], b[0]);
+#else
+  if constexpr (UNIT == TENSOR_INT8) MFMA_OF_PAIRS(i32_16x16x32_i8, long);
+  if constexpr (UNIT == TENSOR_TF32) MFMA_OF_PAIRS(f32_16x16x8_xf32, Vector<float, 2>);
+  if constexpr (UNIT == TENSOR_FP8) MFMA_OF_PAIRS(f32_16x16x32_fp8_fp8, long);
+#endif
+  for (int i = 0; i < 4; i++) d[i] = c[i];
+}
+#else
 #define MMA(shape_and_types, kind)                                                              \
   asm volatile("mma.sync.aligned." shape_and_types                                              \
                " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                         \
@@ -162,6 +180,7 @@ __device__ void multiply_tiles(Sum (&d)[4], const In (&a)[4], const In (&b)[2]) 
   }
 #endif
 }
+#endif
 
 // Each product is added to small values, since a long sum would round its low bits away.
 template <class In, class Sum, int UNIT>

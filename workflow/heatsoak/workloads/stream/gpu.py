@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from heatsoak.devices.cuda.compiler import C_TYPES
 from heatsoak.devices.gpus import Gpu
+from heatsoak.devices.interface import C_TYPES
 from heatsoak.devices.stream import BLOCK, Stream
 from heatsoak.devices.timer import Replay
 from heatsoak.store.outcomes import Outcome
@@ -14,7 +14,7 @@ from heatsoak.workloads.base import Load
 from heatsoak.workloads.stream.kernels import ITEM_BYTES, KERNELS, SCALAR, TOLERANCE, check_result
 
 _SOURCE = Path(__file__).with_name("stream.cu")
-_PACK_BYTES, _WARP = 16, 32
+_PACK_BYTES, _THREADS_PER_SUM = 16, 32
 
 
 class GpuStream(Load):
@@ -38,7 +38,7 @@ class GpuStream(Load):
         if not outputs:
             self._blocks = min(self._blocks, stream.gpu.resident_threads // BLOCK)
             name = f"dot<{C_TYPES[dtype]}>"
-        self._sums = self._blocks * BLOCK // _WARP
+        self._sums = self._blocks * BLOCK // _THREADS_PER_SUM
         self.out = stream.allocate(packs * _PACK_BYTES if outputs else 8 * self._sums)
         values = (self.out, arrays[0], arrays[-1], packs, self._number(SCALAR))
         self._replay = Replay(stream, stream.launch(_SOURCE, name, self._blocks, BLOCK, *values))

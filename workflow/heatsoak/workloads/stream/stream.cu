@@ -22,7 +22,7 @@ __global__ void sweep(Pack<T>* __restrict__ out, const Pack<T>* __restrict__ x,
   out[at] = value;
 }
 
-// Leaves one partial sum for each warp.
+// Leaves one partial sum for each 32 threads, which are a warp or half of one.
 template <typename T>
 __global__ void dot(double* __restrict__ sums, const Pack<T>* __restrict__ x,
                     const Pack<T>* __restrict__ y, u64 packs, T) {

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from threading import RLock
 
 from heatsoak.devices import context
-from heatsoak.devices.stream import Pointer
+from heatsoak.devices.interface import Grain, Pointer
 from heatsoak.host import memory, numa
 from heatsoak.host.cpus import Topology
 from heatsoak.workloads.transfer.endpoints import Endpoint
@@ -25,6 +25,7 @@ class Buffer:
     mapped: int
     """Its address for kernels."""
     owner: ExitStack
+    grain: Grain | None = None
     sweep: Hashable = None
 
     def pointer(self, offset: int = 0) -> Pointer:
@@ -45,14 +46,16 @@ class BufferPool:
     """How much larger the sweep's largest size is than this run's."""
 
     @contextmanager
-    def lease(self, end: Endpoint, size: int, gpu: int, grows: bool = True) -> Iterator[Buffer]:
+    def lease(
+        self, end: Endpoint, size: int, gpu: int, grows: bool = True, grain: Grain | None = None
+    ) -> Iterator[Buffer]:
         """A buffer of at least `size`. All but pageable memory is allocated in `gpu`'s context."""
         with _lock:
-            fitting = [each for each in _idle if each.end == end and each.size >= size]
+            fitting = [x for x in _idle if (x.end, x.grain) == (end, grain) and x.size >= size]
             if fitting:
                 _idle.remove(buffer := min(fitting, key=lambda each: each.size))
             else:
-                buffer = self._allocate(end, size, gpu, self.growth if grows else 1)
+                buffer = self._allocate(end, size, gpu, self.growth if grows else 1, grain)
         buffer.sweep = self.sweep
         try:
             yield buffer
@@ -62,7 +65,9 @@ class BufferPool:
                 if end.managed:  # the driver remembers its page faults, which affects later runs
                     release([buffer])
 
-    def _allocate(self, end: Endpoint, size: int, gpu: int, growth: float) -> Buffer:
+    def _allocate(
+        self, end: Endpoint, size: int, gpu: int, growth: float, grain: Grain | None
+    ) -> Buffer:
         def free_bytes() -> int:
             if end.on_gpu:
                 return context.of(end.number).free_bytes()
@@ -79,10 +84,10 @@ class BufferPool:
         with ExitStack() as owner, ExitStack() as binding:
             if not end.on_gpu:
                 binding.enter_context(numa.bound(end.number))
-            address = mapped = _allocate(end, size, end.number if end.on_gpu else gpu, owner)
+            address = mapped = _allocate(end, size, end.number if end.on_gpu else gpu, owner, grain)
             if end.kind in ("registered", "pinned", "write-combined"):
                 mapped = context.of(gpu).mapped(address)
-            return Buffer(end, size, address, mapped, owner.pop_all())
+            return Buffer(end, size, address, mapped, owner.pop_all(), grain)
 
 
 def release(buffers: list[Buffer] | None = None) -> None:
@@ -93,9 +98,9 @@ def release(buffers: list[Buffer] | None = None) -> None:
             buffer.owner.close()
 
 
-def _allocate(end: Endpoint, size: int, gpu: int, owner: ExitStack) -> int:
+def _allocate(end: Endpoint, size: int, gpu: int, owner: ExitStack, grain: Grain | None) -> int:
     if end.kind not in ("pageable", "registered"):
-        return context.of(gpu).allocate(size, owner, "managed" if end.managed else end.kind)
+        return context.of(gpu).allocate(size, owner, "managed" if end.managed else end.kind, grain)
     pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE)
     address = ctypes.addressof(ctypes.c_char.from_buffer(owner.enter_context(pages)))
     if end.kind == "registered":

@@ -249,7 +249,8 @@ class CopyOp:
         return self._streams[gpu]
 
     def _lease(self, end: Endpoint, size: int) -> Buffer:
-        return self._stack.enter_context(self._pool.lease(end, size, self._gpu))
+        grain = self._transfer.grain if end.has_grain else None
+        return self._stack.enter_context(self._pool.lease(end, size, self._gpu, grain=grain))
 
     def _new_tally(self, stream: Stream | None, threads: int) -> "_CheckCounters":
         if not stream:

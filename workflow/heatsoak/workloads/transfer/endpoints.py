@@ -38,6 +38,10 @@ class Endpoint(NamedTuple):
         return self.kind.startswith("managed")
 
     @property
+    def has_grain(self) -> bool:
+        return self.managed or self.kind == "pinned"
+
+    @property
     def number(self) -> int:
         assert self.place is not None
         return self.place

@@ -4,8 +4,7 @@ import mmap
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from heatsoak.devices import gpus
-from heatsoak.devices.cuda import nvml
+from heatsoak.devices import gpus, vendors
 from heatsoak.devices.native import Call, words
 from heatsoak.devices.script import side_by_side
 from heatsoak.devices.stream import Stream
@@ -52,7 +51,7 @@ class TransferLoad(RouteLoad):
         return calls
 
     def _flush_gpu(self, gpu: int) -> list[Call]:
-        """Read twice the L2 cache's size. Writing would leave lines to write back while timed."""
+        """Read twice what its caches hold. Writing would leave lines to write back while timed."""
         stream = Stream(gpu, self._stack)
         layout = Layout.of(2 * stream.gpu.cache_bytes)
         lease = self._pool.lease(
@@ -92,7 +91,7 @@ class TransferLoad(RouteLoad):
         ordinals = [end.number for end in self._route.legs[0] if end.on_gpu]
         if ordinals and len(set(ordinals)) == len(ordinals):
             ends = [gpus.visible()[ordinal].pci_address for ordinal in ordinals]
-            self._details |= nvml.link(ends, self._transfer.peer_access)
+            self._details |= vendors.monitor().link(ends, self._transfer.peer_access)
         super().verify()
 
     def describe(self, outcome: Outcome) -> None:

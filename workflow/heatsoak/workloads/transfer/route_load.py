@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from itertools import permutations
 
-from heatsoak.devices import context
+from heatsoak.devices import context, vendors
 from heatsoak.devices.native import make
 from heatsoak.errors import HeatsoakError, Unavailable
 from heatsoak.host import clocks, memory, numa
@@ -13,7 +13,7 @@ from heatsoak.workloads.transfer import buffers
 from heatsoak.workloads.transfer.copy_ops import CopyOp
 from heatsoak.workloads.transfer.endpoints import Endpoint, Layout
 from heatsoak.workloads.transfer.routes import Route
-from heatsoak.workloads.transfer.settings import RouteWorkload, TransferSettings
+from heatsoak.workloads.transfer.settings import MIGRATING, RouteWorkload, TransferSettings
 
 _MOST_MISPLACED = 0.02
 
@@ -86,6 +86,8 @@ class RouteLoad(Load):
         outcome.details |= self._details
         outcome.details["cpu_governor"] = clocks.governor(topology, self._route.cpus)
         outcome.details["cpu_turbo"] = clocks.turbo(topology)
+        if any(end.kind != "pageable" for leg in self._route.legs for end in leg):
+            outcome.details |= vendors.current().driver.settings()
         outcome.warnings += self._warnings
 
 
@@ -97,7 +99,8 @@ def _require_managed_fits(transfer: TransferSettings, route: Route) -> None:
     buffers.release()
     needed = count * transfer.layout.span
     for gpu in {end.number for leg in route.legs for end in leg if end.on_gpu} or {0}:
-        if not context.of(gpu).pages_on_demand:
-            raise Unavailable(f"gpu:{gpu} cannot page managed memory on demand")
+        context.of(gpu).insist_on("managed memory")
+        if transfer.method in MIGRATING or any(end.kind == "managed-gpu" for end in transfer.ends):
+            context.of(gpu).insist_on("migration")
         context.of(gpu).require(needed)
     memory.require(needed, numa.available_bytes(route.topology, route.node))

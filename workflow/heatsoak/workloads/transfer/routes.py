@@ -38,7 +38,7 @@ def lanes(
     """A round for each route. `threads` is how many CPUs it gets; 0 or None gives it all."""
     if any(end.kind != "pageable" for end in transfer.ends):
         preload.start()
-        gpus.visible()  # even between host buffers, CUDA must be there to allocate them
+        gpus.visible()  # even between host buffers, the runtime must be there to allocate them
     rounds: dict[object, list[Lane]] = {}
     for (src, dst), node in _pairs(transfer, topology):
         legs = _legs(transfer, topology, src, dst)
@@ -79,7 +79,8 @@ def _pairs(transfer: TransferSettings, topology: Topology) -> Iterator[tuple[Leg
         pairs = [pair for pair in pairs if pair[0].place != pair[1].place]
     if not pairs:
         raise TooFewGpus(
-            "this needs a second GPU, and CUDA sees only one; `dst: same` stays within a GPU"
+            f"this needs a second GPU, and {gpus.runtime()} sees only one; "
+            "`dst: same` stays within a GPU"
         )
     for src, dst in pairs:
         near = src if src.on_gpu else dst

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from heatsoak import units
+from heatsoak.devices.interface import Grain
 from heatsoak.workloads.base import Pace, Workload
 from heatsoak.workloads.fields import AnyCase, Bytes, Count, Duration, Threads
 from heatsoak.workloads.transfer.endpoints import WORD_BYTES, Endpoint, Layout
@@ -59,7 +60,7 @@ class RouteWorkload(Workload):
     @property
     @abstractmethod
     def cpu_threads(self) -> int | None:
-        """The CPU threads that do its work: None for all, and 0 if CUDA does it."""
+        """The CPU threads that do its work: None for all, and 0 if a GPU does it."""
 
     def pace(self) -> Pace:
         longest_s, batch_s = 0.035, 0.005
@@ -110,11 +111,14 @@ class TransferSettings(RouteWorkload):
     """CPU threads for each transfer that the CPU makes."""
     prefer: Annotated[Literal["none", "src", "dst"], AnyCase] = "none"
     """The end that managed memory is advised to prefer."""
+    grain: Annotated[Grain, AnyCase] | None = None
+    """On AMD's GPUs, the coherence of pinned and managed memory: `fine` while a kernel runs, or
+    `coarse` only between kernels. Without it, HIP's default, which is fine."""
     prepare: Annotated[Literal["none", "rewrite", "flush"], AnyCase] = "none"
     """Untimed, before each step: the CPU rewrites the host buffers, or the buffers are flushed
     from the caches of CPUs and GPUs."""
     timer: Annotated[Literal["auto", "gated", "events", "host"], AnyCase] = "auto"
-    """`gated`: CUDA events around steps that were queued beforehand. `events`: around each step
+    """`gated`: GPU events around steps that were queued beforehand. `events`: around each step
     as it is submitted. `host`: the CPU's clock. `auto` is the first that the calls allow."""
     reserve: Bytes | None = None
     """Allocate for this size, so that later runs reuse the buffers. By default the largest."""
@@ -170,7 +174,7 @@ class TransferSettings(RouteWorkload):
         return dst if self.pulls(src, dst) else src
 
     def by_cpu(self, src: Endpoint, dst: Endpoint) -> bool:
-        """Whether CPU threads do the work, where otherwise CUDA does."""
+        """Whether CPU threads do the work, where otherwise a GPU does."""
         if self.method in ("zero-copy", "demand", "chase"):
             return not self.actor(src, dst).on_gpu
         return src.kind == dst.kind == "pageable"
@@ -205,6 +209,10 @@ class TransferSettings(RouteWorkload):
         return ("gated", "events", "host")
 
     @property
+    def _buffers_back(self) -> tuple[Endpoint | None, ...]:
+        return self.buffers(*self.ends[::-1]) if self.duplex else ()
+
+    @property
     def _two_gpus(self) -> bool:
         src, dst = self.ends
         apart = self.dst != "same" and (src.place is None or src.place != dst.place)
@@ -225,6 +233,8 @@ class TransferSettings(RouteWorkload):
             self.__dict__.update(scored="all")
         if not (src.managed or dst.managed):
             self.__dict__.update(prefer="none")
+        if not any(end and end.has_grain for end in (*self.buffers(src, dst), *self._buffers_back)):
+            self.__dict__.update(grain=None)
         if self.method == "chase" and not self.stride:
             self.__dict__.update(stride=_CHASE_STRIDE)
 

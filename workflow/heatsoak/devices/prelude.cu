@@ -1,4 +1,4 @@
-// Stands before every kernel's source.
+// Stands before every kernel's source, after the vendor's intrinsics.cu.
 
 using u64 = unsigned long long;
 
@@ -12,11 +12,3 @@ __device__ double uniform(u64 seed, u64 index) {
   z = (z ^ (z >> 27)) * 0x94D049BB133111EBull;
   return double((long long)(z ^ (z >> 31))) * 0x1p-63;
 }
-
-#ifdef __CUDACC__
-__device__ long long now_ns() {
-  long long time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
-#endif

@@ -1,0 +1,24 @@
+"""What HIP does not tell about the GPUs that the loads run on.
+
+They go by name, since an MI250X states the compute capability of an H100.
+"""
+
+from typing import NamedTuple
+
+
+class Architecture(NamedTuple):
+    kernel_version: int
+    """Its `gfx_target_version` in sysfs."""
+    cache_bytes: int
+    tensor_types: frozenset[str]
+
+
+ARCHITECTURES = {
+    # MI210, MI250 and MI250X.
+    "gfx90a": Architecture(90010, 8 * 2**20, frozenset({"fp16", "int8", "bf16", "fp64"})),
+    # MI300A and MI300X. HIP states the L2 cache of one die, 4 MiB. There are up to eight dies, and
+    # behind them 256 MiB of Infinity Cache.
+    "gfx942": Architecture(
+        90402, (8 * 4 + 256) * 2**20, frozenset({"fp16", "int8", "bf16", "tf32", "fp64", "fp8"})
+    ),
+}

@@ -1,0 +1,98 @@
+"""Matrix products through hipBLASLt, or through hipBLAS in fp64 and fp32, where it is tuned."""
+
+import ctypes
+from contextlib import ExitStack
+
+from heatsoak.devices import native
+from heatsoak.devices.hip import driver, rocm
+from heatsoak.devices.interface import MOST_ALGORITHMS, WORKSPACE_BYTES, Matrix, Product
+from heatsoak.devices.native import Argument, Call, address, words
+
+LIBRARY = "hipBLASLt"
+OVERRIDES = {"tf32": [("HIPBLASLT_OVERRIDE_COMPUTE_TYPE_XF32", value) for value in "02"]}
+
+# From the libraries' headers.
+DATA_TYPES = {"fp32": 0, "tf32": 0, "fp16": 2, "bf16": 14, "fp8": 1000}  # fp8 is E4M3 FNUZ
+COMPUTE_FP32, COMPUTE_TF32 = 2, 6
+AS_STORED, TRANSPOSED = 111, 112
+ATOMICS_NOT_ALLOWED = 0
+TRANSPOSE_A, MOST_WORKSPACE_BYTES = 0, 1
+HEURISTIC_BYTES = 56  # it begins with the algorithm
+NOT_SUPPORTED = 7
+
+
+def product(inputs: Matrix, result: str, stream: int, workspace: int, stack: ExitStack) -> Product:
+    if inputs.dtype in ("fp64", "fp32"):
+        return _Gemm(inputs, stream, stack)
+    return _Matmul(inputs, result, stream, workspace, stack)
+
+
+class _Gemm:
+    a_by_rows, choices = False, 1
+
+    def __init__(self, inputs: Matrix, stream: int, stack: ExitStack) -> None:
+        self._inputs, self._handle = inputs, _create(stack, "hipblas")
+        _call("hipblasSetStream", self._handle, stream)()
+        # With atomics the order of a sum varies, and a burn compares results bit for bit.
+        _call("hipblasSetAtomicsMode", self._handle, ATOMICS_NOT_ALLOWED)()
+        double = inputs.dtype == "fp64"
+        self._function = "hipblasDgemm" if double else "hipblasSgemm"
+        scalar = (ctypes.c_double if double else ctypes.c_float) * 1
+        self._one, self._zero = scalar(1), scalar(0)
+        self.library = f"hipBLAS on HIP {driver.get('hipRuntimeGetVersion')}"
+
+    def queue(self, a: int, b: int, c: int, choice: int) -> None:
+        _, order, pitch = self._inputs
+        shape = (AS_STORED, AS_STORED, order, order, order)
+        operands = (self._one, a, pitch, b, pitch, self._zero, c, pitch)
+        _call(self._function, self._handle, *shape, *operands)()
+
+
+class _Matmul:
+    a_by_rows = True
+
+    def __init__(
+        self, inputs: Matrix, result: str, stream: int, workspace: int, stack: ExitStack
+    ) -> None:
+        dtype, order, pitch = inputs
+        self._queueing = (workspace, WORKSPACE_BYTES, stream)
+        self._one, self._zero = (ctypes.c_float * 1)(1), (ctypes.c_float * 1)(0)
+        self._handle = _create(stack, "hipblasLt")
+        arithmetic = COMPUTE_TF32 if dtype == "tf32" else COMPUTE_FP32
+        self._operation = _create(stack, "hipblasLtMatmulDesc", arithmetic, DATA_TYPES["fp32"])
+        transposed = (ctypes.c_int32 * 1)(TRANSPOSED)
+        _call("hipblasLtMatmulDescSetAttribute", self._operation, TRANSPOSE_A, transposed, 4)()
+        self._inputs, self._output = (
+            _create(stack, "hipblasLtMatrixLayout", DATA_TYPES[each], order, order, pitch)
+            for each in (dtype, result)
+        )
+        self._algorithms = ctypes.create_string_buffer(MOST_ALGORITHMS * HEURISTIC_BYTES)
+        self.choices = self._suggest(_create(stack, "hipblasLtMatmulPreference"))
+        _call("hipblasLtGetVersion", self._handle, version := words(0))()
+        self.library = f"{LIBRARY} {version[0]}"
+
+    def queue(self, a: int, b: int, c: int, choice: int) -> None:
+        inputs = (self._one, a, self._inputs, b, self._inputs)
+        outputs = (self._zero, c, self._output, c, self._output)
+        algorithm = address(self._algorithms) + choice * HEURISTIC_BYTES
+        arguments = (self._operation, *inputs, *outputs, algorithm, *self._queueing)
+        _call("hipblasLtMatmul", self._handle, *arguments)()
+
+    def _suggest(self, preference: int) -> int:
+        limit, count = words(WORKSPACE_BYTES), words(0)
+        _call("hipblasLtMatmulPreferenceSetAttribute", preference, MOST_WORKSPACE_BYTES, limit, 8)()
+        layouts = (self._inputs, self._inputs, self._output, self._output)
+        arguments = (self._operation, *layouts, preference, MOST_ALGORITHMS, self._algorithms)
+        _call("hipblasLtMatmulAlgoGetHeuristic", self._handle, *arguments, count)(NOT_SUPPORTED)
+        return int(count[0])
+
+
+def _call(name: str, *arguments: Argument) -> Call:
+    library = "hipblaslt" if name.startswith("hipblasLt") else "hipblas"
+    return Call(name, rocm.function(library, name), arguments, "hipBLAS status {}".format)
+
+
+def _create(stack: ExitStack, kind: str, *arguments: int) -> int:
+    handle = native.get(_call, f"{kind}Create", *arguments)
+    stack.callback(_call(f"{kind}Destroy", handle))
+    return handle
