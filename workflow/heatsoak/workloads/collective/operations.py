@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from heatsoak.errors import Unavailable
-
 Op = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"]
 ITEM_BYTES = 4
 """The elements are fp32."""
@@ -30,12 +28,10 @@ class Shape:
 
     @classmethod
     def of(cls, op: Op, size: int, ranks: int) -> "Shape":
-        """`size` is the bytes of the larger buffer. It is rounded down to whole shares."""
-        whole = op in ("all_reduce", "broadcast")
-        least = ITEM_BYTES if whole else _SHARE_BYTES * ranks
-        if size < least:
-            raise Unavailable(f"{op} among {ranks} ranks needs a size of {least} B or more")
-        return cls(op, ranks, size // least * (1 if whole else _SHARE_BYTES // ITEM_BYTES))
+        """`size` is the bytes of the larger buffer. It is rounded down, but never to nothing."""
+        if op in ("all_reduce", "broadcast"):
+            return cls(op, ranks, max(1, size // ITEM_BYTES))
+        return cls(op, ranks, max(1, size // ranks // _SHARE_BYTES) * _SHARE_BYTES // ITEM_BYTES)
 
     @property
     def sent(self) -> int:

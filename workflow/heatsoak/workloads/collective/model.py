@@ -1,0 +1,94 @@
+"""Collective operations among the CPU cores or the GPUs of one node or many."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Literal, get_args
+
+from pydantic import BeforeValidator
+
+from heatsoak.devices import gpus
+from heatsoak.errors import Unavailable, suggest
+from heatsoak.host.cpus import Topology
+from heatsoak.store.declaration import Axis, Declaration, Metric
+from heatsoak.workloads.base import Lane, Load, NodeCount, Pace, Span, Workload, group_lane
+from heatsoak.workloads.collective.operations import Op
+from heatsoak.workloads.fields import AnyCase, Bytes, Count, Duration, Seconds
+
+_SLOWEST_LINK = 5e6
+"""In B/s, for the timeout. It allows for the few operations that every run takes."""
+
+
+def _op(value: object) -> str:
+    """Also as MPI and NCCL spell it."""
+    names = {name.replace("_", ""): name for name in get_args(Op)} | {"bcast": "broadcast"}
+    if (word := "".join(filter(str.isalpha, str(value).lower()))) not in names:
+        raise ValueError(f"unknown op '{value}'; {suggest(value, get_args(Op))}")
+    return str(names[word])
+
+
+class Collective(Workload):
+    """One collective operation on fp32 values, by MPI on CPUs and by NCCL or RCCL on GPUs. Gives
+    `bus_bandwidth` and `bandwidth`, as nccl-tests defines them."""
+
+    name = "collective"
+    declares = Declaration(
+        metrics={"bus_bandwidth": Metric("B/s"), "bandwidth": Metric("B/s")},
+        axes={"size": Axis("B", "size of the larger buffer")},
+        methods="A collective's bandwidth is its size over its time. Its bus bandwidth is that "
+        "times 2(n-1)/n for an all-reduce among n ranks, 1 for a broadcast, and otherwise (n-1)/n.",
+        networked=True,
+    )
+
+    op: Annotated[Op, BeforeValidator(_op)] = "all_reduce"
+    """Reductions are sums. A broadcast starts from rank 0."""
+    device: Annotated[Literal["cpu", "gpu", "all"], AnyCase] = "cpu"
+    """Where the buffers are. `all` stands for whatever is there."""
+    size: Bytes = 2**26
+    """The bytes of a rank's larger buffer, such as the result of an all-gather."""
+    node_count: NodeCount | None = None
+    """How many nodes take part. Without it, all `nodes:` of the target, or else one."""
+    ranks_per_node: Count | None = None
+    """Without it, one rank for each core or GPU."""
+    duration: Duration = 2.0
+    """How long to measure."""
+    warmup: Seconds = 0.5
+    """How long to run before measuring."""
+
+    def node_span(self) -> Span:
+        return Span(self.node_count)
+
+    def cpu_request(self) -> tuple[str, None]:
+        return "all", None  # on GPUs too, where each rank has threads that poll
+
+    def pace(self) -> Pace:
+        # The barrier before each of MPI's operations is not timed.
+        return Pace(self.warmup, self.duration, by_wall=self.device == "cpu")
+
+    def timeout_s(self) -> float:
+        return super().timeout_s() + min(self.size / _SLOWEST_LINK, 3600)
+
+    def release(self) -> None:
+        from heatsoak.workloads.collective import load
+
+        load.release()
+
+    def rounds(self, topology: Topology) -> list[list[Lane]]:
+        from heatsoak.host import group
+
+        found = gpus.visible() if self.device == "gpu" else ()
+        per_node = self.ranks_per_node or len(found) or len(topology.cores)
+        if (ranks := per_node * len(group.nodes())) < 2:
+            alone = "rank" if self.ranks_per_node else "GPU" if found else "core"
+            raise Unavailable(f"one {alone} is too few; a collective needs two ranks or more")
+        cpus = tuple(topology.select("all"))
+        set_up = partial(self._load, per_node, cpus, min(per_node, len(found)))
+        maker = found[0] if found else topology
+        lane = group_lane(maker.model, set_up, cpus)
+        columns = {"ranks_per_node": per_node}
+        return [[replace(lane, columns=columns, details={"ranks": ranks}, vendor=maker.vendor)]]
+
+    def _load(self, ranks: int, cpus: tuple[int, ...], gpu_count: int, stack: ExitStack) -> Load:
+        from heatsoak.workloads.collective.load import CollectiveLoad, Layout
+
+        return CollectiveLoad(self.op, self.size, Layout(ranks, cpus, gpu_count), stack)
