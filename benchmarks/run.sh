@@ -38,6 +38,10 @@ sampling() {
 transfers() {
     python3 benchmarks/transfers.py --nvbandwidth "$peers/nvbandwidth" --comm-scope "$peers/comm_scope"
 }
+collectives() {
+    python3 benchmarks/collectives.py cpu "$peers" &&
+        python3 benchmarks/collectives.py gpu "$peers/nccl-tests" --sizes 64MiB --rounds 3
+}
 scale() {
     local scratch
     scratch=$(mktemp -d)
@@ -51,7 +55,7 @@ scale() {
     return $status
 }
 
-[ $# -gt 0 ] || set -- tests audit loads shapes burns memtest yardstick sampling transfers scale
+[ $# -gt 0 ] || set -- tests audit loads shapes burns memtest yardstick sampling transfers collectives scale
 failed=0
 for part; do
     echo "== $part"

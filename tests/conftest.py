@@ -35,6 +35,15 @@ def _own_host_lock(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _mpi_as_root():
+    """Open MPI refuses root, as whom containers run the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")
+        patch.setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
+        yield
+
+
 @pytest.fixture(scope="session")
 def sample_data():
     """Other tools' real outputs, which are not part of the project."""

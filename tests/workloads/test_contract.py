@@ -17,6 +17,7 @@ SMALL = {
     "pulse": {"threads": 1, "up": 0.02, "down": 0.02, "duration": 0.3},
     "memtest": {"memory": "256MiB", "retention": 0},
     "link": {"size": 100_000, "duration": 0.02},
+    "collective": {"size": 4096, "ranks_per_node": 2},
     "transfer": {"size": 4096},
     "command": {"run": "echo 7", "metrics": {"time": {"pattern": r"(\d)", "unit": "ms"}}},
     "together": {
@@ -38,7 +39,9 @@ def small(name, **keys):
 
 def check_figures(workload):
     declared = workload.declaration()
-    for outcome in harness.run(workload, harness.RunOptions(time.monotonic())).outcomes:
+    outcomes = harness.run(workload, harness.RunOptions(time.monotonic())).outcomes
+    workload.release()
+    for outcome in outcomes:
         if "too few" in outcome.reason or "two GPUs" in outcome.reason:
             pytest.skip(outcome.reason)
         assert (outcome.status, outcome.reason) == ("ok", "")

@@ -26,6 +26,8 @@ def check(outcome: Outcome) -> None:
 
 def check_stored(record: Record) -> None:
     """The same test for a record that was made without it. Such a record has its batches."""
+    if record.work:  # only the first release stored no work, and did not test
+        return
     unchecked = [each for each in record.outcomes if _unchecked_steady_load(each)]
     for outcome in unchecked:
         check(outcome)
