@@ -27,6 +27,7 @@ COMMANDS = (
     "report",
     "accept",
     "compare",
+    "history",
 )
 
 

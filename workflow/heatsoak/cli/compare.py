@@ -27,6 +27,14 @@ def command(
             "0 suits campaigns made back to back. [default: 2%]",
         ),
     ] = None,
+    history: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH",
+            help="Earlier campaigns, to learn each device's drift from. A folder of campaigns, "
+            "a campaign or a CSV file. May be repeated.",
+        ),
+    ] = None,
     better: Better = None,
     column: Column = None,
     out: Annotated[
@@ -42,6 +50,7 @@ def command(
     from heatsoak.verdicts.compare import terminal
     from heatsoak.verdicts.compare.comparison import compare
     from heatsoak.verdicts.compare.significance import DRIFT
+    from heatsoak.verdicts.history import series, snapshots
     from heatsoak.verdicts.results import directions_taken
 
     printer = Printer(output, csv)
@@ -50,7 +59,12 @@ def command(
     with parsing("--drift"):
         between_days = share(drift or DRIFT)
     before, after = (inputs.load(path, better, column) for path in (a, b))
-    found = compare(before, after, effect, between_days)
+    # The change under test must not count as drift.
+    past = snapshots.read(history, better, column) if history else []
+    past = [each for each in past if each.path.resolve() != b.resolve()]
+    found = compare(before, after, effect, between_days, series.drifts(past, effect, between_days))
+    if history and not found.learned:
+        raise HeatsoakError("--history: no compared device has results in three of its campaigns")
     # A warning, or a wrong result that a retry replaced, changes what a ratio means.
     doubts = [
         f"In {path}: {doubt}"

@@ -66,11 +66,6 @@ class Findings:
         return writers[output](self)
 
 
-def as_json(summary: Mapping[str, object], rows: Iterable[Mapping[str, object]]) -> str:
-    checks = [{key: _or_null(value) for key, value in row.items()} for row in rows]
-    return json.dumps({**summary, "checks": checks}, indent=2, allow_nan=False)
-
-
 def _json(found: Findings) -> str:
     head = {"command": found.command, "heatsoak": __version__, "ok": found.ok, **found.further}
     checks = [{key: _or_null(getattr(x, key)) for key in Entry.__slots__} for x in found.entries]

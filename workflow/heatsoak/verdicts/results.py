@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 
+from heatsoak import units
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE
 
@@ -28,6 +29,11 @@ def judged(measurements: pd.DataFrame) -> "pd.Series[bool]":
     ]
     last = times.drop_duplicates(["experiment", "point", *DEVICE, "case", "repeat"], keep="last")
     return measurements["judged"] & ~measurements.index.isin(last.index[~last["main"]])
+
+
+def never_zero(metric: str, unit: str, better: str) -> bool:
+    """A rate or a time of zero is a run that did nothing, but no errors are good news."""
+    return better == "higher" or unit in units.SECONDS or metric in NEVER_ZERO
 
 
 def is_uuid(ids: "pd.Series[str]") -> "pd.Series[bool]":

@@ -1,9 +1,10 @@
 """Two campaigns, point by point: each ratio, the devices that got worse, and what is gone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import exp, log, nan
+from types import MappingProxyType
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 
 from heatsoak.errors import HeatsoakError
 from heatsoak.tables import display, host_settings
-from heatsoak.tables.frames import Tables, unit_key
+from heatsoak.tables.frames import Tables, unit_key, without_program
 from heatsoak.verdicts.compare import repeats, significance
 from heatsoak.verdicts.compare.repeats import DeviceRepeats
 from heatsoak.verdicts.compare.unmatched import Unmatched, UnmatchedFinder
@@ -21,14 +22,26 @@ METHODS = (
     "Ratios are geometric means, paired by device where both campaigns have it. Runs under foreign "
     "load are left out. The 95% intervals use Student's t and include drift between days: it is "
     f"measured where {significance.MANY_HOSTS} or more hosts are paired, and otherwise assumed "
-    f"({significance.DRIFT:.0%} for each host by default). Drift that all hosts share counts as a "
-    "change. A point is better or worse if its change exceeds the minimum effect and is "
+    f"({significance.DRIFT:.0%} for each host by default) or learned from a history. Without a "
+    "history, drift that all hosts share counts as a change. "
+    "A point is better or worse if its change exceeds the minimum effect and is "
     f"significant after Holm's correction at {significance.FALSE_ALARMS:.0%}. It is also worse "
     f"if a single device is, after Bonferroni's correction at {significance.FALSE_DEVICES:.1%}. "
     "It is the same if its interval lies within the minimum effect and no device stands out."
 )
 _Group = list[DeviceRepeats]
 """The devices of one model that ran one build of the work."""
+
+
+class LearnedDrift(NamedTuple):
+    """Standard deviations between campaigns, as a device's past shows them."""
+
+    own: float
+    shared: float
+
+
+Learned = Mapping[tuple[str, str, tuple[str, str]], LearnedDrift]
+"""By the work without its program, the metric, and `DeviceRepeats.device`."""
 
 
 class DeviceChange(NamedTuple):
@@ -76,6 +89,8 @@ class Comparison:
     min_effect: float
     comparable: bool
     """Whether the second campaign even tried any work of the first."""
+    learned: Sequence[float] = ()
+    """The drift of each compared result that a history gave one for."""
 
     @property
     def clean(self) -> bool:
@@ -125,6 +140,13 @@ class Comparison:
         if rebuilt := [x.experiment or x.label for x in self.matched if x.program_differs]:
             what = display.listing(rebuilt)
             yield "note", f"The program differs between the campaigns in {what}."
+        if self.learned:
+            total = display.plural(sum(point.devices for point in self.matched), "result")
+            span = display.span(pd.Series(self.learned), display.percent)
+            yield (
+                "note",
+                f"The history gives the drift of {len(self.learned):,} of {total}: {span}.",
+            )
 
 
 def name(row: PointChange | DeviceRepeats) -> str:
@@ -155,7 +177,11 @@ def sentence(point: PointChange) -> str:
 
 
 def compare(
-    before: Tables, after: Tables, min_effect: float, drift: float = significance.DRIFT
+    before: Tables,
+    after: Tables,
+    min_effect: float,
+    drift: float = significance.DRIFT,
+    learned: Learned = MappingProxyType({}),
 ) -> Comparison:
     old, new = repeats.by_point(before, after)
     pairs, finder = [], UnmatchedFinder(before.runs, after.runs, min_effect)
@@ -166,12 +192,17 @@ def compare(
         own = list(_pairs(_groups(a), _groups(b)))
         pairs += own
         unmatched += finder.left_out(a, b, {x.device for was, now in own for x in (*was, *now)})
-    changes = significance.judge([_numbers(a, b) for a, b in pairs], min_effect, drift)
+    past = [
+        [learned.get((without_program(x.case), x.metric, x.device)) for x in b] for _, b in pairs
+    ]
+    numbers = [_numbers(*pair, own, drift) for pair, own in zip(pairs, past, strict=True)]
+    changes = significance.judge(numbers, min_effect, drift)
     points = [_point(a, b, change) for (a, b), change in zip(pairs, changes, strict=True)]
     points.sort(key=lambda point: (WORST_FIRST.index(point.verdict), -abs(log(point.ratio))))
     unmatched.sort(key=lambda each: not each.finding)
     settings = host_settings.differences(before.devices, after.devices)
-    return Comparison(points, unmatched, settings, min_effect, comparable)
+    known = [each.own for own in past for each in own if each]
+    return Comparison(points, unmatched, settings, min_effect, comparable, known)
 
 
 def _groups(results: Iterable[DeviceRepeats]) -> list[_Group]:
@@ -210,8 +241,8 @@ def _paired(a: _Group, b: _Group) -> bool:
     return a[0].device == b[0].device
 
 
-def _numbers(a: _Group, b: _Group) -> significance.BeforeAfter:
-    was, now = a[0], b[0]
+def check_alike(was: DeviceRepeats, now: DeviceRepeats) -> None:
+    """Refuse two results of one metric that have different units or directions."""
     if was.unit and now.unit and unit_key(was.unit) != unit_key(now.unit):
         raise HeatsoakError(
             f"{name(now)} is in {was.unit} before and in {now.unit} after; give both one unit"
@@ -221,8 +252,17 @@ def _numbers(a: _Group, b: _Group) -> significance.BeforeAfter:
             f"{name(now)} is better when {was.better} before and when {now.better} after; "
             "give both one direction"
         )
+
+
+def _numbers(
+    a: _Group, b: _Group, past: Sequence[LearnedDrift | None], assumed: float
+) -> significance.BeforeAfter:
+    check_alike(a[0], now := b[0])
+    own, shared = np.transpose([each or LearnedDrift(assumed, 0.0) for each in past])
     like = now.workload, now.metric, now.model
-    return significance.BeforeAfter(_side(a), _side(b), _paired(a, b), now.better == "higher", like)
+    return significance.BeforeAfter(
+        _side(a), _side(b), _paired(a, b), now.better == "higher", like, own, shared.max()
+    )
 
 
 def _side(group: _Group) -> significance.LogResults:

@@ -19,9 +19,10 @@ FALSE_DEVICES = 0.002
 """The level for all single devices together. It is low, since such a verdict names hardware."""
 MANY_HOSTS = 4
 """With this many hosts or more, the drift is measured from their differences."""
+LEAST_UNPAIRED_LOSS = 0.13
+"""Two sound devices may differ by less, as in the fleet rule."""
 _FALSE_NAMES = 0.01  # once a point has one worse device, the level for naming the others
 _SUSPECT = (0.05, 0.10)  # the loss that makes a device suspect: among quiet ones, and at most
-_LEAST_UNPAIRED_LOSS = 0.13  # two sound devices may differ by less, as in the fleet rule
 _STEP = 0.15  # between the logarithms of two levels of variance
 _TINY = 1e-18
 
@@ -46,6 +47,10 @@ class BeforeAfter(NamedTuple):
     """Whether more is better."""
     like: Hashable = None
     """Points with the same value here pool their estimates of the noise."""
+    drift: Array | None = None
+    """Each device's own, where a history shows it. Otherwise it is assumed."""
+    shared_drift: float = 0.0
+    """That which all hosts have in common, where a history shows it."""
 
 
 class Change(NamedTuple):
@@ -64,7 +69,8 @@ class Change(NamedTuple):
 
 
 class _Estimate(NamedTuple):
-    """A change in logarithms. Its variance is max(`variance` x `scale` + `added`, `least`)."""
+    """A change in logarithms. Its variance is max(`variance` x `scale` + `added`, `least`),
+    and `shared` on top of that."""
 
     noise_from: Source
     before: float
@@ -74,6 +80,7 @@ class _Estimate(NamedTuple):
     scale: float
     added: float = 0.0
     least: float = 0.0
+    shared: float = 0.0
 
 
 class _Noise(NamedTuple):
@@ -86,8 +93,15 @@ class _Noise(NamedTuple):
 
 def judge(pairs: Sequence[BeforeAfter], min_effect: float, drift: float = DRIFT) -> list[Change]:
     """Each point's change and verdict. A point is worse if its mean is, or any of its devices."""
-    between_days = 2 * drift**2  # the variance of one host's change
-    estimates = [_estimate(pair, between_days) for pair in pairs]
+    # The variance of each device's change.
+    between_days = [
+        2 * (np.full(len(pair.after.mean), drift) if pair.drift is None else pair.drift) ** 2
+        for pair in pairs
+    ]
+    estimates = [
+        _estimate(pair, float(own.mean()))._replace(shared=2 * pair.shared_drift**2)
+        for pair, own in zip(pairs, between_days, strict=True)
+    ]
     groups = defaultdict(list)
     for place, (pair, estimate) in enumerate(zip(pairs, estimates, strict=True)):
         groups[pair.like, estimate.noise_from].append(place)
@@ -100,7 +114,8 @@ def judge(pairs: Sequence[BeforeAfter], min_effect: float, drift: float = DRIFT)
             noise = _pool(*np.array([_usual_noise(pairs[place]) for place in several]).T)
             for row, place in enumerate(several):
                 own = _Noise(*(each[row] for each in noise))
-                devices[place] = _test_devices(pairs[place], own, between_days, min_effect, tests)
+                drifts = between_days[place] + estimates[place].shared
+                devices[place] = _test_devices(pairs[place], own, drifts, min_effect, tests)
 
     changes, none = [], np.empty(0, np.intp)
     for place, (pair, estimate, adjusted) in enumerate(
@@ -111,7 +126,7 @@ def judge(pairs: Sequence[BeforeAfter], min_effect: float, drift: float = DRIFT)
             ratio, low, high = np.exp([change, change - half[place], change + half[place]])
         worse, suspect = devices.get(place, (none, none))
         if not pair.paired and len(pair.after.mean) > 1:
-            worse = _worse_than_old_devices(pair, between_days, min_effect)
+            worse = _worse_than_old_devices(pair, between_days[place], min_effect)
         changed = adjusted < FALSE_ALARMS and abs(ratio - 1) > min_effect and not low < 1 < high
         verdict: Verdict = "inconclusive"
         if len(worse) or (changed and (change > 0) != pair.higher):
@@ -164,13 +179,13 @@ def _test_means(like: Sequence[_Estimate]) -> tuple[Array, Array]:
     """Half the width of each change's 95% interval, and its p-value."""
     from scipy import special
 
-    before, after, variance, df, scale, added, least = np.array([each[1:] for each in like]).T
+    before, after, variance, df, scale, added, least, shared = np.array([x[1:] for x in like]).T
     size = np.abs(after - before)
-    half, p = _against_noise(size, _pool(variance, df), scale, added, least)
+    half, p = _against_noise(size, _pool(variance, df), scale, added + shared, least + shared)
     # With many hosts, Student's t uses their measured drift. A change counts if it is significant
     # under either the measured or the assumed drift.
     many = (df >= MANY_HOSTS - 1) & (like[0].noise_from == "hosts")
-    error = np.sqrt(np.fmax(variance, _TINY) * scale)[many]
+    error = np.sqrt(np.fmax(variance, _TINY) * scale + shared)[many]
     half[many] = special.stdtrit(df[many], 0.975) * error
     p[many] = np.fmin(p[many], 2 * special.stdtr(df[many], -size[many] / error))
     return half, p
@@ -190,7 +205,7 @@ def _usual_noise(pair: BeforeAfter) -> tuple[float, float]:
 
 
 def _test_devices(
-    pair: BeforeAfter, noise: _Noise, between_days: float, min_effect: float, tests: int
+    pair: BeforeAfter, noise: _Noise, between_days: Array, min_effect: float, tests: int
 ) -> tuple[Indices, Indices]:
     """The worse devices and the suspect ones. `tests` counts the devices of all points."""
     a, b = pair.before, pair.after
@@ -202,7 +217,7 @@ def _test_devices(
     # The 84th percentile lies one standard deviation above the median. Losses cannot widen this.
     spread = max(0.0, np.quantile(gain, 0.84, method="lower") - max(0.0, np.median(gain)))
     loss, scale = -gain[lost], (1 / a.repeats + 1 / b.repeats)[lost]
-    added, least = np.full(len(lost), between_days), np.full(len(lost), spread**2)
+    added, least = between_days[lost], np.full(len(lost), spread**2)
     _, p = _against_noise(loss, noise, scale, added, least)
     own = (a.squares + b.squares)[lost] / np.fmax(a.repeats + b.repeats - 2, 1)[lost]
     # The test is one-sided. A loss within the device's own scatter does not count.
@@ -211,7 +226,7 @@ def _test_devices(
     return lost[worse], lost[~worse & (loss > np.clip(3 * spread, *_SUSPECT))]
 
 
-def _worse_than_old_devices(pair: BeforeAfter, between_days: float, min_effect: float) -> Indices:
+def _worse_than_old_devices(pair: BeforeAfter, between_days: Array, min_effect: float) -> Indices:
     """If no device is in both campaigns: those that are far behind the median of the old ones."""
     old, new = pair.before, pair.after
     sign = 1 if pair.higher else -1
@@ -220,8 +235,8 @@ def _worse_than_old_devices(pair: BeforeAfter, between_days: float, min_effect: 
     new_spread = np.median(loss) - np.quantile(loss, 0.16, method="higher")
     old_spread = 1.4826 * np.median(np.abs(old.mean - np.median(old.mean)))
     own_error = np.sqrt(new.squares / np.fmax(new.repeats - 1, 1) / new.repeats)
-    noise = np.fmax(own_error, max(old_spread, new_spread, np.sqrt(between_days)))
-    limit = np.fmax(5 * noise, -np.log1p(-max(_LEAST_UNPAIRED_LOSS, min_effect)))
+    noise = np.fmax(own_error, np.fmax(max(old_spread, new_spread), np.sqrt(between_days)))
+    limit = np.fmax(5 * noise, -np.log1p(-max(LEAST_UNPAIRED_LOSS, min_effect)))
     worse = np.flatnonzero(loss > limit)
     return worse[np.argsort(-loss[worse])]
 

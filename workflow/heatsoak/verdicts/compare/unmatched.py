@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from heatsoak import units
 from heatsoak.tables import display
 from heatsoak.tables.frames import asked
 from heatsoak.verdicts.compare.repeats import DeviceRepeats
-from heatsoak.verdicts.results import NEVER_ZERO
+from heatsoak.verdicts.results import never_zero
 
 
 class Unmatched(NamedTuple):
@@ -99,13 +98,12 @@ class UnmatchedFinder:
     def _why(self, was: DeviceRepeats | None, now: DeviceRepeats) -> _Reason:
         if now.foreign_load:
             return _Reason.LOADED_AFTER
-        # A rate or a time of zero is a run that did nothing, but no errors are good news.
-        never_zero = now.better == "higher" or now.unit in units.SECONDS or now.metric in NEVER_ZERO
+        positive = never_zero(now.metric, now.unit, now.better)
         if was is None:
-            return _Reason.BLANK if never_zero and now.lowest <= 0 else _Reason.NEW
+            return _Reason.BLANK if positive and now.lowest <= 0 else _Reason.NEW
         if was.foreign_load:
             return _Reason.LOADED_BEFORE
-        if not now.repeats or (never_zero and was.lowest > 0):
+        if not now.repeats or (positive and was.lowest > 0):
             return _Reason.BLANK
         if now.better == "higher":
             loss, beyond = was.mean - now.mean, now.lowest < was.lowest

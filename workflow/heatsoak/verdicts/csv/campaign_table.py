@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Mapping
 
+import pandas as pd
+
 from heatsoak.errors import HeatsoakError
 from heatsoak.store.outcomes import kind_of
 from heatsoak.tables import telemetry
@@ -17,7 +19,18 @@ def is_one(file: reader.CsvFile) -> bool:
     return set(file.cells) >= {"case", "label", "judged", "better", "main", "run"}
 
 
+def results(file: reader.CsvFile, directions: Mapping[str, str]) -> pd.DataFrame:
+    rows = file.typed(["value", "run"], ["main", "judged"])
+    rows["kind"] = rows["device"].map(kind_of)
+    stated = rows["metric"].map(reader.key).map(directions)
+    rows["judged"] = rows["judged"].where(stated.isna(), stated != "none")
+    rows["better"] = rows["better"].where(stated.isna() | (stated == "none"), stated)
+    return rows
+
+
 def tables(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:
+    if "campaign" in file.cells and file.cells["campaign"].nunique() > 1:
+        raise HeatsoakError(f"{file.path} holds several campaigns; give it to `heatsoak history`")
     no_runs = HeatsoakError(
         f"{file.path} is a campaign's own table, which lacks the runs that gave no result, and "
         "the campaign's runs.csv is not beside it; give the campaign's folder"
@@ -26,15 +39,11 @@ def tables(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:
         raise no_runs
     listed = reader.read(path, [*_RUN, "status"])
     runs = listed.typed(["foreign_load"], ["at_fault", "tests_hardware"])
-    rows = file.typed(["value", "run"], ["main", "judged"])
-    for table in (runs, rows):
-        table["kind"] = table["device"].map(kind_of)
+    rows = results(file, directions)
+    runs["kind"] = runs["device"].map(kind_of)
     runs["tests_hardware"] |= "tests_hardware" not in file.cells  # the first release lacks it
     if not (runs[_RUN].reindex(rows["run"]).to_numpy() == rows[_RUN].to_numpy()).all():
         raise no_runs
-    stated = rows["metric"].map(reader.key).map(directions)
-    rows["judged"] = rows["judged"].where(stated.isna(), stated != "none")
-    rows["better"] = rows["better"].where(stated.isna() | (stated == "none"), stated)
     log.warning("%s holds no errors or sensor readings; the campaign's folder does.", file.path)
     readings = runs[[*_RUN, "point", "kind", "label", "foreign_load"]]
     names = file.cells.columns.tolist()

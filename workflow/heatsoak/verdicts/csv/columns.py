@@ -16,6 +16,8 @@ Roles = dict[str, list[str]]
 POINT = ["point", "case", "experiment", "kernel", "workload", "size", "dtype"]
 TEXT = [*DEVICE, "metric", *POINT, "model", "unit", "better", "status"]
 _ROLES = [*TEXT, "value", *telemetry.COLUMNS, "ignore"]
+WHEN = ["campaign", "started"]
+"""The roles that only `history` uses."""
 _PLACE = re.compile(
     r"(.*_)?(host|node|rack|cabinet|chassis|slot|uuid|serial)(_?id|_?name|_number)?"
 )
@@ -31,15 +33,16 @@ _FAILURE_NAME = r"(.*_)?(failed|errors?|rc|(exit|return)_?code)"
 _FAILURE = r"(?i)(fail|error|timeout|timed.out|crash|abort|cancel|skip|wrong|invalid|not.meas).*"
 
 
-def roles(options: Iterable[str]) -> Roles:
+def roles(options: Iterable[str], further: Iterable[str] = ()) -> Roles:
     """From the values of `--column`."""
     found: Roles = {}
+    known = [*_ROLES, *further]
     for option in options:
         role, _, name = (part.strip() for part in option.partition("="))
         if not name:
             raise HeatsoakError(f"--column {option}: write it as ROLE=NAME, like host=node")
-        if role not in _ROLES:
-            raise HeatsoakError(f"--column {option}: '{role}' is no role; {suggest(role, _ROLES)}")
+        if role not in known:
+            raise HeatsoakError(f"--column {option}: '{role}' is no role; {suggest(role, known)}")
         found.setdefault(role, []).append(reader.key(name))
     return found
 

@@ -1,0 +1,100 @@
+"""How well and how fast `heatsoak history` finds changes in 52 weeks of 512 devices.
+
+    python benchmarks/history.py [--years 40] [--points 1] [--repeats 3] [--folder DIR]
+
+Each device drifts by 1%. It exits 1 if a target is missed:
+
+- a lasting step of 5% is found within three campaigns, and dated within one, in 95% of trials;
+- a decline of 10% over the year is found in 95% of trials;
+- a steady fleet that is checked every week raises a false alarm in at most 5% of years;
+- the command takes under 20 s on 52 campaigns' folders, with the tables that their jobs leave.
+"""
+
+import argparse
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+from timing import module, timed
+
+from heatsoak.store.campaign import Campaign, Manifest
+from heatsoak.tables import job_tables
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.synthetic import START, Fleet, node
+from support.weeks import WEEKS, Year
+
+YEARS = {
+    "independent from week to week": Year(),
+    "wandering, 0.5 from week to week": Year(memory=0.5),
+    "wandering, 0.8 from week to week": Year(memory=0.8),
+    "four metrics a device": Year(metrics=4),
+    "shared by a node's four GPUs": Year(per_host=4),
+    "and 1% that the fleet shares": Year(shared=0.01),
+}
+
+
+def simulate(years: int) -> bool:
+    met = True
+    print(f"{'drift':<36}{'5% step':>10}{'10% decline':>14}{'false alarms':>16}")
+    for name, year in YEARS.items():
+        random = np.random.default_rng(0)
+        steps = np.mean([year.steps_found(random, week, 8) for week in range(4, WEEKS - 2)])
+        declines = np.mean([year.declines_found(random, 0.1, 8) for _ in range(12)])
+        steady = (year.results(random) for _ in range(years))
+        alarms = sum(any(year.alarm(x, weeks) for weeks in range(2, WEEKS + 1)) for x in steady)
+        print(f"{name:<36}{steps:10.1%}{declines:14.1%}{f'{alarms} of {years}':>16}", flush=True)
+        met &= steps >= 0.95 and declines >= 0.95 and alarms <= 0.05 * years
+    return met
+
+
+@dataclass
+class Week(Fleet):
+    def record(self, point, repeat=1):
+        return replace(super().record(point, repeat), started=START + timedelta(weeks=self.seed))
+
+
+def time_the_command(folder: Path, points: int, repeats: int) -> bool:
+    """One GPU loses 5% in week 30, and another 10% over the year."""
+    speeds = np.exp(Year().results(np.random.default_rng(0))[0])
+    speeds[5, 29:] *= 0.95
+    speeds[200] *= np.linspace(1, 0.9, WEEKS)
+    for week, own in enumerate(speeds.T):
+        campaign = Campaign(folder / "results" / f"week-{week + 1}")
+        faults = {(node(at // 4 + 1), at % 4): {"speed": x} for at, x in enumerate(own)}
+        sizes = tuple(1024 * (point + 1) for point in range(points))
+        fleet = Week(128, sizes=sizes, repeats=repeats, faults=faults, seed=week)
+        if not campaign.manifest:
+            for host in fleet.measured_hosts:
+                job_tables.write(campaign, fleet.run_job(campaign, host))
+            campaign.write_manifest(Manifest(list(fleet.points())))
+    command = module("heatsoak", "history", folder / "results")
+    label = f"{WEEKS * 128 * points * repeats:,} records"
+    first = timed(f"{label}, the first time", *command, target_s=20, check=False)
+    timed("  again", *command, check=False)
+    timed("  with the page", *command, "--out", folder / "page", check=False)
+    found = (folder / "page" / "history.html").read_text()
+    return first.wall_s < 20 and f"{2 * points} worse" in found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--years", type=int, default=40, help="0 leaves the simulation out")
+    parser.add_argument("--points", type=int, default=1, help="0 leaves the command out")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--folder", type=Path, help="keep the campaigns here, and use them again")
+    arguments = parser.parse_args()
+    met = not arguments.years or simulate(arguments.years)
+    with tempfile.TemporaryDirectory() as scratch:
+        if arguments.points:
+            folder = arguments.folder or Path(scratch)
+            met &= time_the_command(folder, arguments.points, arguments.repeats)
+    print("all targets met" if met else "a target was missed")
+    sys.exit(not met)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""`heatsoak history`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from heatsoak.cli import Verbose
+from heatsoak.cli.options import Better, Column, MinEffect, Output
+from heatsoak.cli.output import Printer
+from heatsoak.errors import parsing
+from heatsoak.units import share
+from heatsoak.verdicts.formats import Format
+
+
+def command(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="Campaigns, folders of campaigns, or CSV files."),
+    ],
+    csv: Annotated[
+        bool, typer.Option("--csv", help="Print a row per device, point and metric.")
+    ] = False,
+    output: Output = Format.TEXT,
+    min_effect: MinEffect = None,
+    drift: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHARE",
+            help="The standard deviation between campaigns to assume until enough of them show "
+            "it. [default: 2%]",
+        ),
+    ] = None,
+    better: Better = None,
+    column: Column = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write history.html and its plots here.")
+    ] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Say since when each device has changed. Exits 1 if one is worse now, or is not measured."""
+    from heatsoak.config.acceptance import Accept
+    from heatsoak.verdicts import inputs
+    from heatsoak.verdicts.compare.significance import DRIFT
+    from heatsoak.verdicts.history import snapshots, text, trends
+
+    printer = Printer(output, csv)
+    with parsing("--drift"):
+        assumed = share(drift or DRIFT)
+    campaigns = snapshots.read(paths, better, column)
+    with parsing("--min-effect"):
+        stored = inputs.settings(campaigns[-1].path, "accept", Accept)
+        effect = share(min_effect or stored.min_effect)
+    found = trends.judge(campaigns, effect, assumed)
+
+    printer.data(lambda: found.rows, lambda: text.findings(found))
+    if printer.for_people:
+        printer.say(sentence for _, sentence in text.sentences(found))
+    printer.say([*found.events, found.headline()])
+    if out:
+        from heatsoak.host import lock
+        from heatsoak.report import history
+
+        with lock.turn(measuring=False):
+            printer.say([f"Report: {history.write(found, out)}"])
+    raise typer.Exit(0 if found.clean else 1)

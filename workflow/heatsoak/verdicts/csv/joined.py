@@ -1,0 +1,84 @@
+"""A CSV file that may hold several campaigns, as the tables of each."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from heatsoak.tables import display
+from heatsoak.tables.frames import DEVICE, Tables
+from heatsoak.verdicts.csv import campaign_table, columns, reader, user_table
+
+log = logging.getLogger(__name__)
+_DATES = ("started", "date", "timestamp")
+_RESULT = ["experiment", "point", *DEVICE, "case", "metric", "repeat"]
+
+
+class Part(NamedTuple):
+    name: str
+    started: pd.Timestamp | None
+    tables: Tables
+
+
+def campaigns(
+    path: Path, roles: columns.Roles, directions: Mapping[str, str], alone: bool
+) -> Iterator[Part]:
+    """Without a column for them, a file is one campaign; or one for each day, if it is `alone`."""
+    file = reader.read(path, columns.required(roles))
+    free = set(file.cells).difference(*roles.values())
+    named = roles.get("campaign") or [name for name in ["campaign"] if name in free]
+    dated = roles.get("started") or [name for name in _DATES if name in free][:1]
+    dates = _dates(file, dated[0]) if dated else None
+    if named:
+        names = file.cells[named].agg("-".join, axis=1) if named[1:] else file.cells[named[0]]
+    elif alone and dates is not None:
+        names = dates.dt.strftime("%Y-%m-%d").fillna("")
+    else:
+        own = path.absolute()
+        in_campaign = own.parent.name == "tables" and campaign_table.is_one(file)
+        names = pd.Series(own.parent.parent.name if in_campaign else own.stem, file.cells.index)
+    if (names == "").any():
+        raise file.error((names == "").idxmax(), "the row names no campaign")
+
+    whole = names.nunique() == 1 and path.with_name("runs.csv").is_file()
+    if campaign_table.is_one(file) and not whole:
+        log.warning("%s does not say which runs failed or were disturbed; folders do.", path)
+    roles = {role: own for role, own in roles.items() if role not in columns.WHEN}
+    for name, cells in file.cells.groupby(names, sort=False):
+        part = replace(file, cells=cells)
+        if not campaign_table.is_one(file):
+            ignored = [*roles.get("ignore", []), *named, *dated]
+            tables = user_table.tables(part, roles | {"ignore": ignored}, directions)
+        else:
+            tables = (campaign_table.tables if whole else _without_runs)(part, directions)
+        started = dates[cells.index].min() if dates is not None else None
+        yield Part(str(name), started if pd.notna(started) else None, tables)
+
+
+def _dates(file: reader.CsvFile, name: str) -> "pd.Series[pd.Timestamp]":
+    """Only ISO 8601, since 03/04 is in March or in April."""
+    cells = file.cells[name]
+    dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+    if (unread := dates.isna() & (cells != "")).any():
+        raise file.error(
+            line := cells.index[unread][0],
+            f"{name} '{display.one_line(cells[line], 40)}' is no date like 2026-03-01 or "
+            f"2026-03-01T12:00; write it so, or pass --column ignore={name}",
+        )
+    return dates
+
+
+def _without_runs(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:
+    """Of heatsoak's own measurements, each row as a run of its own."""
+    results = file.cells.drop_duplicates([*_RESULT, "value"])
+    if (again := results.duplicated(_RESULT)).any():
+        raise file.error(
+            again.idxmax(),
+            "this run has another result above; give each week's campaign a name of its own",
+        )
+    rows = campaign_table.results(file, directions)
+    rows = rows.assign(run=rows.index, status="ok", reason="", target="", tests_hardware=True)
+    return Tables(rows, rows, rows)

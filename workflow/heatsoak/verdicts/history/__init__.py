@@ -1,0 +1,1 @@
+"""Many campaigns in the order of their dates: when each device changed."""

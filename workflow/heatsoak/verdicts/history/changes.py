@@ -1,0 +1,273 @@
+"""Whether and when a series changed by more than its drift. It sees only numbers.
+
+A series is fitted with steps, slopes and single outliers, by generalised least squares. Only
+those that drift cannot explain are kept.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from heatsoak.verdicts.compare.significance import DRIFT, Array, Indices, Verdict
+from heatsoak.verdicts.history import drift as drifts
+from heatsoak.verdicts.history.drift import Drift, Wander
+
+FALSE_ALARMS = 0.02
+"""The chance in a year of weekly checks that any device is named, and again that a fleet is."""
+LASTING = 3
+"""A level that held for this many campaigns is one that the device should keep."""
+_LOOKS = 8  # 52 weekly checks share most of their results, and count as this many
+_SUSPECT = 0.05  # a change this large is never called the same
+_MOST_SHAPES = 8
+_PRICE = 10  # in squared standard errors
+_SLOWEST = Wander(1.0, 0.9)
+_WANDER_KNOWN = 64  # hosts
+_CLEAR = 3.5  # standard errors, for a device's part in a change that is already established
+
+
+class Like(NamedTuple):
+    """One metric of one point, on the devices of one model."""
+
+    results: Array
+    """Logarithms, with a row for each device and a column for each campaign. NaN if missing."""
+    host: Indices
+    higher: bool = True
+    """Whether more is better."""
+    noise: float = 0.0
+    """The variance of a result that its repeats show."""
+
+
+class Course(NamedTuple):
+    """One device's series."""
+
+    verdict: Verdict
+    before: float
+    after: float
+    since: int | None
+    """The first campaign of the change. After `same`, of a loss that has ended, if any."""
+    gradual: bool
+    level: Array
+    """The fitted logarithm in each campaign with a result, and NaN in the others."""
+    drift: float
+    """The standard deviation of its own drift, enlarged where few campaigns show it."""
+    shared_drift: float
+    """That of the drift that the whole fleet has in common."""
+
+
+class _Fit(NamedTuple):
+    campaigns: Indices
+    """Those with a result."""
+    whiten: Array
+    """It makes the drift independent and removes the mean."""
+    shapes: list[int]
+    """Columns of `_shapes`."""
+    variance: float
+    cost: float
+    """Twice its negative log-likelihood, and a price for each shape."""
+
+
+def find(groups: Sequence[Like], min_effect: float, drift: float = DRIFT) -> list[list[Course]]:
+    """For each group, each device's course. Each device must have a result."""
+    series = sum(len(like.results) for like in groups)
+    return [list(_courses(like, min_effect, drift, series, len(groups))) for like in groups]
+
+
+def _courses(
+    like: Like, min_effect: float, assumed: float, series: int, groups: int
+) -> Iterator[Course]:
+    gains = like.results * (1 if like.higher else -1)
+    count, measured = gains.shape[1], np.isfinite(gains)
+    hosts = np.array([len(set(like.host[column])) for column in measured.T])
+    shared = drifts.shared(gains, hosts)
+    drift = drifts.learn(gains - shared, int(hosts.max()), assumed**2 + like.noise + drifts.TINY)
+
+    # What the fleet has in common is a series too. Its lasting changes count for each device.
+    fleet_shapes, fleet_level, shared_drift = list[int](), np.zeros(count), 0.0
+    if shared.any():
+        least = max(drift.variance, assumed**2 / 4)
+        prior = Drift(least, 0, least)
+        fit = _doubting_fit(np.where(hosts >= drifts.FLEET, shared, np.nan), prior, groups)
+        level, squares, df = _levels(shared[fit.campaigns], fit.campaigns, fit.shapes, count)
+        shared_drift = _enlarged(*prior.given(squares, df))
+        if np.ptp(level) > np.log1p(min_effect):
+            fleet_shapes = fit.shapes
+            fleet_level = np.interp(np.arange(count), fit.campaigns, level)
+
+    # About its level a series varies more than from one campaign to the next, if it wanders.
+    lags = np.arange(1.0, max(2, count))
+    spread = np.average(drift.wander.variogram(lags), weights=lags[::-1])
+    about_level = drift._replace(variance=drift.variance * float(spread))
+    for gain in gains:
+        own = gain - shared
+        fit = (_fit if hosts.max() >= _WANDER_KNOWN else _doubting_fit)(own, drift, series)
+        _, squares, df = _levels(own[fit.campaigns], fit.campaigns, fit.shapes, count)
+        fit = fit._replace(shapes=sorted({*fit.shapes, *fleet_shapes}))
+        course = _judge(gain, own + fleet_level, fit, min_effect, like.higher)
+        yield Course(*course, _enlarged(*about_level.given(squares, df)), shared_drift)
+
+
+def _enlarged(variance: float, df: float) -> float:
+    """A standard deviation that may be taken as known, even far out in the tail."""
+    from scipy import special
+
+    return float(np.sqrt(variance) * special.stdtrit(df, 1e-3) / special.ndtri(1e-3))
+
+
+@lru_cache(maxsize=1)
+def _shapes(count: int) -> Array:
+    """A column for a step at each campaign, then for a slope from each, then for an outlier."""
+    after = np.subtract.outer(np.arange(count), np.arange(count))
+    return np.hstack([after >= 0, np.fmax(after, 0) / count, after == 0]).astype(float)
+
+
+@lru_cache(maxsize=16)
+def _whitened(campaigns: tuple[int, ...], count: int, wander: Wander) -> tuple[Array, Array, float]:
+    """See `_Fit.whiten`; the shapes after it; and the log-determinant of the covariance."""
+    apart = wander.variogram(np.abs(np.subtract.outer(campaigns, campaigns)))
+    # A constant may be added to the covariance, since the mean is removed.
+    whiten = np.linalg.inv(np.linalg.cholesky(2 * apart.max() + 1 - apart))
+    mean = whiten.sum(axis=1)
+    volume = np.log(mean @ mean) - 2 * np.log(whiten.diagonal()).sum()
+    whiten -= np.outer(mean, mean @ whiten) / (mean @ mean)
+    return whiten, whiten @ _shapes(count)[list(campaigns)], volume
+
+
+def _doubting_fit(series: Array, drift: Drift, tests: int) -> _Fit:
+    """Few series say little of how slowly they wander. So try whether that explains a change."""
+    if not (fit := _fit(series, drift, tests)).shapes:
+        return fit
+    return min(fit, _fit(series, drift._replace(wander=_SLOWEST), tests), key=lambda x: x.cost)
+
+
+def _fit(series: Array, drift: Drift, tests: int) -> _Fit:
+    """Add shapes while they help, and then drop the weakest until all are significant."""
+    from scipy import special
+
+    count, campaigns = len(series), np.flatnonzero(np.isfinite(series))
+    whiten, shapes, volume = _whitened(tuple(campaigns.tolist()), count, drift.wander)
+    values, free = whiten @ series[campaigns], len(campaigns) - 1
+    chosen = _candidates(values, shapes, drift) if free else []
+    while True:
+        inverse = np.linalg.pinv(shapes[:, chosen]) if chosen else np.empty((0, len(values)))
+        sizes = inverse @ values
+        rest = values - shapes[:, chosen] @ sizes
+        variance, df = drift.given(float(rest @ rest), free - len(chosen))
+        t = np.abs(sizes) / np.sqrt(variance * (inverse**2).sum(axis=1))
+        if not chosen or 2 * special.stdtr(df, -t.min()) < FALSE_ALARMS / (tests * free * _LOOKS):
+            cost = rest @ rest / variance + free * np.log(variance) + volume + _PRICE * len(chosen)
+            return _Fit(campaigns, whiten, chosen, variance, cost)
+        del chosen[t.argmin()]
+
+
+def _candidates(values: Array, shapes: Array, drift: Drift) -> list[int]:
+    count, chosen = shapes.shape[1] // 3, list[int]()
+    # A slope must fit clearly better than a step, whose date says more. In the first and last
+    # campaign an outlier is the same as a step, and counts as one.
+    handicap = np.repeat([0, 6, 0.01], count)
+    for _ in range(np.clip(len(values) // 2, 1, _MOST_SHAPES)):
+        lengths = (shapes**2).sum(axis=0)
+        explained = (values @ shapes) ** 2 / np.where(lengths > 1e-9, lengths, np.inf)
+        rest = max(0.0, values @ values - explained.max())
+        variance = min(drift.variance, drift.given(rest, len(values) - 2 - len(chosen))[0])
+        best = int(np.argmax(explained * np.repeat([1, 0.999, 0.999], count) - handicap * variance))
+        if explained[best] < 9 * variance:
+            break
+        chosen.append(best)
+        direction = shapes[:, best] / np.sqrt(lengths[best])
+        values = values - direction * (direction @ values)
+        shapes = shapes - np.outer(direction, direction @ shapes)
+    return chosen
+
+
+def _lasting(campaigns: Indices, shapes: list[int], count: int) -> Array:
+    """These shapes in these campaigns, with the outliers set to zero."""
+    return np.asarray(_shapes(count)[:, shapes][campaigns] * (np.array(shapes) < 2 * count))
+
+
+def _levels(
+    values: Array, campaigns: Indices, shapes: list[int], count: int
+) -> tuple[Array, float, int]:
+    """The lasting level in each campaign, and the residuals' sum of squares with its df.
+
+    By plain least squares, so that the level between two steps is the mean of its results.
+    """
+    if not shapes:
+        return np.full(len(values), values.mean()), values.var() * len(values), len(values) - 1
+    design = np.column_stack([np.ones(len(values)), _shapes(count)[:, shapes][campaigns]])
+    sizes, _, rank, _ = np.linalg.lstsq(design, values)
+    level = sizes[0] + _lasting(campaigns, shapes, count) @ sizes[1:]
+    return level.round(9), float(((values - design @ sizes) ** 2).sum()), len(values) - int(rank)
+
+
+def _judge(
+    gain: Array, calmed: Array, fit: _Fit, min_effect: float, higher: bool
+) -> tuple[Verdict, float, float, int | None, bool, Array]:
+    """The first fields of a `Course`. `calmed` is `gain` without the fleet's shared drift."""
+    count, campaigns, sign = len(gain), fit.campaigns, 1 if higher else -1
+    values = gain[campaigns]
+    level, _, _ = _levels(values, campaigns, fit.shapes, count)
+    fitted = np.full(count, np.nan)
+    fitted[campaigns] = sign * level
+
+    def exceeds(change: Array, share: float = min_effect) -> NDArray[np.bool_]:
+        return np.asarray(np.abs(np.expm1(sign * change)) > share)
+
+    # Worse than the best level that lasted, or else better than at first.
+    best = 0
+    if fit.shapes and len(level) >= LASTING:
+        held = sliding_window_view(level, LASTING).min(axis=1)
+        best = int(np.flatnonzero(level == held.max())[0]) if held.max() > level[0] else 0
+    tried: tuple[tuple[Verdict, int, int], ...] = (("worse", best, -1), ("better", 0, 1))
+    for verdict, start, way in tried:
+        change = level - level[start]
+        moved = exceeds(change) & (way * change > 0)
+        if moved[-1]:
+            first = crossed = int(np.flatnonzero(~moved)[-1]) + 1
+            while first > 1 and way * (level[first - 1] - level[first - 2]) > 0:
+                first -= 1
+            if way * _t(calmed, fit, start) < _CLEAR:
+                verdict = "inconclusive"
+            before, after = np.exp(sign * level[[start, -1]])
+            return verdict, before, after, int(campaigns[first]), first < crossed, fitted
+
+    away = exceeds(level - level[-1])
+    lower = campaigns[away & (level < level[-1])]
+    steady = values[~away]
+    recent = int(np.clip(len(steady) // 2, 1, LASTING))
+    old, new = np.median(steady[:-recent] if len(steady) > 1 else steady), steady[-recent:].mean()
+    if exceeds(values[-1] - old, max(_SUSPECT, min_effect)):
+        before, after = np.exp(sign * np.array([old, values[-1]]))
+        return "inconclusive", before, after, None, False, fitted
+    before, after = np.exp(sign * np.array([old, new]))
+    unclear = exceeds(new - old, max(_SUSPECT, min_effect))
+    ended = int(lower[0]) if len(lower) and not unclear else None
+    return "inconclusive" if unclear else "same", before, after, ended, False, fitted
+
+
+def _t(series: Array, fit: _Fit, start: int) -> float:
+    """The change of the level from `start` to the end, in standard errors."""
+    lasting = _lasting(fit.campaigns, fit.shapes, len(series))
+    design = fit.whiten @ _shapes(len(series))[:, fit.shapes][fit.campaigns]
+    weights = (lasting[-1] - lasting[start]) @ np.linalg.pinv(design, 1e-9)
+    change = weights @ fit.whiten @ series[fit.campaigns]
+    return float(change / np.sqrt(fit.variance * weights @ weights))
+
+
+def of_counts(values: Array, min_effect: float) -> Course:
+    """For a series that touches zero and has no logarithm, such as errors. Less is better.
+
+    It is worse from the first campaign on after which all results exceed all earlier ones.
+    """
+    campaigns = np.flatnonzero(np.isfinite(values))
+    own, unknown = values[campaigns], np.full(len(values), np.nan)
+    for at in range(1, len(own)):
+        if own[at:].min() > (most := own[:at].max()) + min_effect * abs(most):
+            before, after = own[:at].mean(), own[at:].mean()
+            return Course("worse", before, after, int(campaigns[at]), False, unknown, np.nan, 0.0)
+    usual = np.median(own[:-1] if len(own) > 1 else own)
+    verdict: Verdict = "inconclusive" if own[-1] > usual + min_effect * abs(usual) else "same"
+    return Course(verdict, usual, own[-1], None, False, unknown, np.nan, 0.0)
