@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from heatsoak.store import work
 from heatsoak.store.campaign import Campaign
@@ -34,6 +35,7 @@ def gather(campaign: Campaign, samples: Path | None = None) -> Tables:
     unread = sorted(_items(hosts["unread"]))
     errors = error_rows.table(listed)
     runs, attempts, axes, stored_rows = _runs(campaign, listed, declarations)
+    stored_rows, stored_before = np.split(stored_rows, [len(runs)])
     rows, awaited = listed.rows, len(listed.awaited)
     del listed, hosts  # a fleet's take hundreds of megabytes
 
@@ -53,7 +55,8 @@ def gather(campaign: Campaign, samples: Path | None = None) -> Tables:
     ok, counters = (runs["status"] == "ok").to_numpy(), own("counters")
     # A run that is not ok still says which counters it lacks, and why.
     counters["value"] = counters["value"].where(ok[counters["run"]])
-    between_hosts = pairs.settled(own("pairs"), runs["status"] == "ok")
+    wrong_before = _wrong_payloads(rows["pairs"], stored_before, attempts)
+    between_hosts = pairs.settled(own("pairs"), wrong_before, runs["status"] == "ok")
     return Tables(
         runs=runs,
         attempts=attempts,
@@ -80,6 +83,13 @@ def _element_bytes(campaign: Campaign) -> dict[tuple[str, str], int]:
     return {(x.experiment, x.point): x.element_bytes for x in points if x.element_bytes}
 
 
+def _wrong_payloads(stored: Any, rows: arrow.Numbers, attempts: pd.DataFrame) -> pd.DataFrame:
+    """Those of earlier attempts, as pairs of the runs that replaced them. No retest hides one."""
+    wrong = stored.filter(pc.field("status") == "wrong_payload")
+    chosen, attempt = arrow.belonging(wrong["run"], rows)
+    return arrow.frame(wrong, chosen).assign(run=attempts["run"].to_numpy(int)[attempt])
+
+
 def _items(lists: "pd.Series[str]") -> list[tuple[Any, ...]]:
     """The items of these JSON lists, each once."""
     return list(dict.fromkeys(tuple(x) for text in lists.unique() for x in json.loads(text)))
@@ -88,7 +98,7 @@ def _items(lists: "pd.Series[str]") -> list[tuple[Any, ...]]:
 def _runs(
     campaign: Campaign, listed: Listing, declarations: dict[str, Declaration]
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str], arrow.Numbers]:
-    """`runs`, `attempts`, the axes, and where each row of `runs` is among the stored rows."""
+    """`runs`, `attempts`, the axes, and where the rows of both are among the stored rows."""
     stored, entries = listed.rows.pop("runs"), listed.current + listed.older
     chosen, entry = arrow.belonging(stored["from"], [each.place for each in entries])
     count = int(entry.searchsorted(len(listed.current)))
@@ -102,7 +112,7 @@ def _runs(
     both["run"] = np.append(
         np.arange(count), np.array(_successors(both[:count], both[count:]), int)
     )
-    return both[:count], both[count:].reset_index(drop=True), axes, chosen[:count]
+    return both[:count], both[count:].reset_index(drop=True), axes, chosen
 
 
 def _follow_manifest(

@@ -23,12 +23,14 @@ _RESULT = ["metric", "value", "unit", "better", "main", "judged", "elapsed_s", "
 _ALONE = "measured again, alone"
 
 
-def settled(stored: pd.DataFrame, ok: "pd.Series[bool]") -> pd.DataFrame:
-    """One row for each run and peer, given whether each run is ok.
+def settled(stored: pd.DataFrame, earlier: pd.DataFrame, ok: "pd.Series[bool]") -> pd.DataFrame:
+    """One row for each run and peer of both tables, given whether each run is ok.
 
     A retest takes the place of the first result, which stays in `first_bandwidth` and
     `first_latency`. Nothing takes the place of a wrong payload.
     """
+    if len(earlier):
+        stored = pd.concat([stored, earlier], ignore_index=True)
     rows = stored.assign(
         status=stored["status"].astype(object).astype(STATUS),
         peer=stored["peer"].astype("category"),
@@ -81,13 +83,18 @@ def _rows(name: str, metric: PairMetric, by_run: "pd.Series[float]") -> pd.DataF
     return pd.DataFrame(dict(zip(_RESULT, own, strict=True)))
 
 
+def is_median(tables: Tables) -> "pd.Series[bool]":
+    """For each row of `results`, whether `with_medians` added it."""
+    return tables.results["judged"] & tables.results["run"].isin(tables.pairs["run"].unique())
+
+
 def measurements(tables: Tables) -> pd.DataFrame:
     """The own columns of the saved `measurements`, where each pair has a row in place of its
     host's medians."""
     results, pairs = tables.results, tables.pairs
     if pairs.empty:
         return results
-    is_median = results["judged"] & results["run"].isin(pairs["run"].unique())
+    others = results[~is_median(tables)]
     notes = pairs["reason"].astype(object).where(pairs["status"] != "ok", "")
     failed = pairs.index[pairs["status"] != "ok"]
     notes[failed] = (pairs.loc[failed, "status"].astype(str) + ": " + notes[failed]).str.rstrip(
@@ -95,7 +102,7 @@ def measurements(tables: Tables) -> pd.DataFrame:
     )
     notes = notes.mask(pairs["alone"] & (pairs["status"] == "ok"), _ALONE)
     own = pairs.assign(note=notes.astype("category"))
-    found = [results[~is_median].assign(peer=pd.Categorical([""]).repeat((~is_median).sum()))]
+    found = []
     # A run whose pairs are all dead has no value to show which metric it measures.
     case = tables.runs["case"].factorize()[0][pairs["run"]]
     given = pairs[list(METRICS)].notna().groupby(case).transform("any")
@@ -112,6 +119,7 @@ def measurements(tables: Tables) -> pd.DataFrame:
                 elapsed_s=np.nan,
             )
         )
+    found.append(others.assign(peer=pd.Categorical([""]).repeat(len(others))))
     return _joined(found, ["peer", *_RESULT]).sort_values("run", kind="stable", ignore_index=True)
 
 

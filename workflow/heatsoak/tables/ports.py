@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from heatsoak.tables import display, telemetry
 from heatsoak.tables.frames import Tables
@@ -93,5 +92,6 @@ def _choose(payload: float, ports: list[Port]) -> HostPort:
     return HostPort(used, rdma[0] if by_ip and rdma else None)
 
 
-def table(ports: list[HostPort]) -> pd.DataFrame:
-    return pd.DataFrame([each.used for each in ports], columns=Port._fields)
+def in_bits(rate: float) -> str:
+    """As ports are sold."""
+    return f"{rate * 8 / 1e9:.3g} Gb/s"

@@ -45,7 +45,7 @@ SAMPLING = ["sampling_interval_s", "sampler_cpu_s", "sampler_ticks", "missed_tic
 DECLARATION = TypeAdapter(Declaration)
 _SUMMARY = ["n", "median", "ci_low", "ci_high", "ci_method", "min", "max", "overall"]
 _RESERVED = {*KEYS, *NAMES, *STATE, *ORIGIN, *SAMPLING, *Measurement._fields, *_SUMMARY, "details"}
-_RESERVED |= {"campaign"}
+_RESERVED |= {"campaign", "peer"}
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d{0,14}[1-9])?")
 _json = partial(json.dumps, separators=(",", ":"))
 

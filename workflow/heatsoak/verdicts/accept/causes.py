@@ -11,16 +11,11 @@ from heatsoak.tables import display, telemetry
 from heatsoak.tables.display import quantity
 from heatsoak.tables.frames import DEVICE, Tables
 from heatsoak.verdicts.accept.checks import Check
+from heatsoak.verdicts.accept.findings import Cause
 from heatsoak.verdicts.results import with_ids
 
 HOTTER = 5.0  # degrees; healthy GPUs of one node differ by a few
 SLOWER = 0.98  # clocks move in steps of about 1%
-
-
-class Cause(NamedTuple):
-    topic: str = ""
-    """See `Finding.topic`. Empty if no cause shows."""
-    text: str = ""
 
 
 class _Readings(NamedTuple):

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from heatsoak.config.acceptance import Accept
-from heatsoak.tables import display
+from heatsoak.tables import display, pairs
 from heatsoak.tables.frames import DEVICE, Tables
 from heatsoak.units import SECONDS
 from heatsoak.verdicts.accept import fleet_rule, floors, peers, yardstick
-from heatsoak.verdicts.accept.findings import Criterion, Device, Verdict
+from heatsoak.verdicts.accept.findings import Cause, Criterion, Device, Path, Verdict
 from heatsoak.verdicts.accept.yardstick import Yardstick
 from heatsoak.verdicts.results import NEVER_ZERO, judged, with_ids
 
@@ -79,6 +79,9 @@ class Check(NamedTuple):
     """How much worse than the reference, as a fraction. NaN if the peers did not judge it."""
     software: bool = False
     """See `Finding.software`."""
+    cause: Cause | None = None
+    """None if it is to be sought in the device's telemetry."""
+    path: Path | None = None
 
     def criterion(self, rules: Accept) -> Criterion:
         """With the strictest of its limits: from its peers, its floors and its device's peak."""
@@ -110,16 +113,26 @@ class Check(NamedTuple):
         return self.peers.limits is not None and self.worse > self.peers.limits.suspect
 
 
-def check_all(tables: Tables, rules: Accept) -> tuple[list[Check], list[str]]:
-    """A check of each result that is judged or has a floor, and a sentence per unused floor."""
-    metrics, floored = tables.results["metric"], {each.metric.lower() for each in rules.floors}
+def with_floors(tables: Tables, rules: Accept) -> tuple[pd.DataFrame, list[str]]:
+    """The measurements that are judged or have a floor, and a sentence per unused floor.
+
+    `of_pairs` marks a host's medians over its partners, which are not for `check_all`.
+    """
+    results, floored = tables.results, {each.metric.lower() for each in rules.floors}
+    metrics = results["metric"]
     bounded = metrics.isin([name for name in metrics.unique() if name.lower() in floored])
-    rows, unused = floors.apply(tables.measured(tables.results["judged"] | bounded), rules.floors)
+    of_pairs = pairs.is_median(tables)
+    chosen = (results["judged"] | bounded) & (~of_pairs | metrics.isin(list(pairs.METRICS)))
+    return floors.apply(tables.measured(chosen).assign(of_pairs=of_pairs[chosen]), rules.floors)
+
+
+def check_all(tables: Tables, rows: pd.DataFrame, rules: Accept) -> list[Check]:
+    """A check of each result among these rows of `with_floors`."""
     table = _medians(tables, rows.assign(judged=judged(rows)))
     table = table.join(peers.groups(tables, table, rules.min_peers))
     results = [Result(*row) for row in display.tuples(table, Result._fields)]
     groups = _peers(results, rules)
-    return [check(result, groups[result.group], rules) for result in results], unused
+    return [check(result, groups[result.group], rules) for result in results]
 
 
 def _medians(tables: Tables, rows: pd.DataFrame) -> pd.DataFrame:

@@ -35,6 +35,8 @@ _RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
 
 class Action(StrEnum):
     DRAIN = "drain"
+    INSPECT = "inspect"
+    """The fault lies between hosts, or in one of a group, so none of them is drained."""
     RETEST = "retest"
     FIX = "fix"
 
@@ -46,12 +48,28 @@ class Action(StrEnum):
 class Device(NamedTuple):
     host: str
     id: str
-    """`cpu`, `node` or a GPU's id. Empty for GPUs that no run ever reached."""
+    """`cpu`, `node`, `group`, a GPU's id, or 'to PEER' for a path. Empty for GPUs that no run ever
+    reached. The `host` of a group or a path may be a host list."""
 
     @property
     def kind(self) -> str:
         """For a device that has no run of its own to state it."""
-        return self.id if self.id in ("cpu", "node") else "gpu"
+        return self.id if self.id in ("cpu", "node", "group") else "gpu"
+
+
+class Path(NamedTuple):
+    """The way from one or more hosts to others."""
+
+    peer: str
+    """The receivers, as a host list."""
+    hosts: tuple[str, ...]
+    """Those to look at."""
+
+
+class Cause(NamedTuple):
+    topic: str = ""
+    """See `Finding.topic`. Empty if no cause shows."""
+    text: str = ""
 
 
 class Finding(NamedTuple):
@@ -71,11 +89,17 @@ class Finding(NamedTuple):
     """The config or the software is at fault, so a retest would change nothing."""
     topic: str = ""
     """Its cause in a few words and no numbers. The report groups findings by it."""
+    path: Path | None = None
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        """Those that its action is for."""
+        return self.path.hosts if self.path else (self.device.host,)
 
     @property
     def action(self) -> Action:
         if self.verdict is Verdict.FAIL:
-            return Action.DRAIN
+            return Action.INSPECT if self.path or self.device.kind == "group" else Action.DRAIN
         return Action.FIX if self.software or self.verdict is Verdict.NOT_JUDGED else Action.RETEST
 
 

@@ -12,7 +12,8 @@ from heatsoak.verdicts.accept.findings import SLOW, Action, Verdict
 from heatsoak.verdicts.accept.verdicts import DeviceVerdict, Verdicts, likely_cause, reasons
 
 _ALWAYS_COUNTED = (Verdict.PASS, Verdict.SUSPECT, Verdict.FAIL)
-_KINDS = {"gpu": "GPUs", "cpu": "CPUs", "node": "Nodes", "": "Devices"}
+_KINDS = {"gpu": "GPUs", "cpu": "CPUs", "node": "Nodes", "group": "Groups", "": "Devices"}
+_MOST_ALIKE = 8
 
 
 class Sentence(NamedTuple):
@@ -35,6 +36,9 @@ def counts(verdicts: Verdicts) -> list[str]:
         listed = ", ".join(f"{tally[verdict]} {verdict.words}" for verdict in shown)
         line = f"{sum(not each.missing for each in devices)} of {tally.total()} measured: {listed}."
         lines.append(f"{kind}: {line}" if len(kinds) > 1 else line)
+    paths = Counter(each.verdict for each in verdicts.by_device if each.kind == "path")
+    if listed := ", ".join(f"{count} {verdict.words}" for verdict, count in paths.items()):
+        lines.append(f"Findings on paths between nodes: {listed}.")
     return lines
 
 
@@ -83,7 +87,9 @@ def _findings(verdicts: Verdicts, action: Action) -> Iterator[Sentence]:
         alike[own[0].verdict, reasons(own), likely_cause(own)].append(each)
     for (verdict, reason, cause), devices in alike.items():
         why = f"{reason}. Likely cause: {cause}." if cause else f"{reason.rstrip('.')}."
-        if verdict in (Verdict.NOT_MEASURED, Verdict.NOT_JUDGED):
+        many = len(devices) > _MOST_ALIKE and all(each.kind == "node" for each in devices)
+        paths = devices[0].kind == "path"
+        if many or (verdict in (Verdict.NOT_MEASURED, Verdict.NOT_JUDGED) and not paths):
             who = _name(devices[0])
             if len(devices) > 1:
                 hosts = display.host_list(each.device.host for each in devices)
@@ -99,7 +105,8 @@ def _slow_nodes(verdicts: Verdicts, hosts: set[str]) -> Iterator[Sentence]:
     points: dict[tuple[str, int], list[Check]] = defaultdict(list)
     for each in verdicts.by_device:
         for check in each.checks if each.device.host in hosts else ():
-            points[each.device.host, check.result.group].append(check)
+            if not check.path:
+                points[each.device.host, check.result.group].append(check)
     slow = [
         (sum(check.worse for check in own) / len(own), host, min(own, key=lambda x: x.verdict.rank))
         for (host, _), own in points.items()
@@ -117,6 +124,9 @@ def _slow_nodes(verdicts: Verdicts, hosts: set[str]) -> Iterator[Sentence]:
 def _name(each: DeviceVerdict) -> str:
     """The host, the device's short name, and its full id where the name does not give it."""
     host, device_id = each.device
+    if each.kind in ("path", "group"):
+        ends = display.one_line(each.name if each.kind == "path" else host)
+        return f"The path from {ends}" if each.kind == "path" else f"The group {ends}"
     if not device_id:
         return display.plural(each.count, "GPU") + (f" of {host}" if host else "")
     own_id, name = device_id.removeprefix(f"{host}:"), each.name.removeprefix(f"{host} ")

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import pandas as pd
@@ -19,11 +20,20 @@ from heatsoak.verdicts.accept import (
     gpu_settings,
     inventory,
     missing_runs,
+    network,
     parts,
     retests,
 )
 from heatsoak.verdicts.accept.checks import Check
-from heatsoak.verdicts.accept.findings import SLOW, Action, Criterion, Device, Finding, Verdict
+from heatsoak.verdicts.accept.findings import (
+    SLOW,
+    Action,
+    Cause,
+    Criterion,
+    Device,
+    Finding,
+    Verdict,
+)
 from heatsoak.verdicts.accept.retests import EarlierAttempt
 from heatsoak.verdicts.results import with_ids
 
@@ -36,7 +46,7 @@ class DeviceVerdict:
     device: Device
     name: str
     kind: str
-    """`gpu`, `cpu` or `node`. Empty for a device of a CSV file, which does not say."""
+    """`gpu`, `cpu`, `node`, `group` or `path`. Empty for a device of a CSV file."""
     checks: list[Check] = field(default_factory=list)
     """The worst first."""
     faults: list[Finding] = field(default_factory=list)
@@ -124,33 +134,37 @@ class Verdicts:
 
         A drained host is not retested before its repair, so its retest findings count as drain.
         """
-        if action is Action.RETEST and self.still_measuring:
-            return
         for each in self.by_device:
-            own = [x for x in each.findings if self._action(x) is action]
+            own = [x for x in each.findings if self._listed_under(x) is action]
             if own:
                 yield each, own
 
-    def _action(self, finding: Finding) -> Action:
-        drained = finding.action is Action.RETEST and finding.device.host in self._drained
-        return Action.DRAIN if drained else finding.action
+    def action(self, finding: Finding) -> Action | None:
+        """None for a retest while jobs are still measuring."""
+        return None if self.still_measuring and finding.action is Action.RETEST else finding.action
+
+    def _listed_under(self, finding: Finding) -> Action | None:
+        drained = finding.action is Action.RETEST and self._drained.issuperset(finding.hosts)
+        return Action.DRAIN if drained else self.action(finding)
 
     def hosts(self, action: Action) -> set[str]:
-        return {each.device.host for each, _ in self.findings(action)}
+        found = {host for _, own in self.findings(action) for x in own for host in x.hosts}
+        return found - self._drained if action is Action.RETEST else found
 
     @cached_property
     def _drained(self) -> set[str]:
-        return {each.device.host for each in self.by_device if each.verdict is Verdict.FAIL}
+        findings = (x for each in self.in_order for x in each.findings)
+        return {x.device.host for x in findings if x.action is Action.DRAIN}
 
     @property
     def retest(self) -> set[tuple[str, str]]:
         """The host and point id of everything to measure again. The host is empty for a job that
         could run on any node and never started."""
         return {
-            (each.device.host, point)
-            for each, findings in self.findings(Action.RETEST)
+            (host, point)
+            for _, findings in self.findings(Action.RETEST)
             for finding in findings
-            for point in finding.points
+            for host, point in product(finding.hosts, finding.points)
         }
 
     @cached_property
@@ -175,14 +189,14 @@ class Verdicts:
             for metric in sorted(worst) or [""]:
                 own = [finding for (name, _), finding in each.by_result.items() if name == metric]
                 findings = sorted([*each.faults, *own], key=lambda finding: finding.verdict.rank)
-                rows.append(_row(each, worst.get(metric), findings))
+                rows.append(_row(self, each, worst.get(metric), findings))
         table = pd.DataFrame(rows, columns=VerdictRow._fields)
         return table.assign(cause=table["cause"].where(table["cause"] != "", table["reason"]))
 
     @cached_property
     def devices(self) -> pd.DataFrame:
         """A row per device, at its worst point."""
-        rows = [_row(x, next(iter(x.checks), None), x.findings) for x in self.by_device]
+        rows = [_row(self, x, next(iter(x.checks), None), x.findings) for x in self.by_device]
         names = [each.name for each in self.by_device]
         return pd.DataFrame(rows, columns=VerdictRow._fields).assign(device_name=names)
 
@@ -215,14 +229,18 @@ class VerdictRow(NamedTuple):
     limit: float = math.nan
     action: str = ""
     history: str = ""
+    peer: str = ""
 
 
-def _row(each: DeviceVerdict, check: Check | None, findings: list[Finding]) -> VerdictRow:
+def _row(
+    verdicts: Verdicts, each: DeviceVerdict, check: Check | None, findings: list[Finding]
+) -> VerdictRow:
     row = VerdictRow(each.device.host, each.device.id, history=each.history)
     if findings:
         worst, cause, reason = findings[0], likely_cause(findings), reasons(findings)
+        action, peer = str(verdicts.action(worst) or ""), worst.path.peer if worst.path else ""
         row = row._replace(
-            verdict=worst.verdict.value, action=worst.action.value, cause=cause, reason=reason
+            verdict=worst.verdict.value, action=action, cause=cause, reason=reason, peer=peer
         )
     if check is None:
         return row
@@ -256,7 +274,10 @@ def likely_cause(findings: list[Finding]) -> str:
 
 
 def judge(tables: Tables, rules: Accept) -> Verdicts:
-    results, unused = checks.check_all(tables, rules)
+    rows, unused = checks.with_floors(tables, rules)
+    between_hosts, notes = network.check_all(tables, rows[rows["of_pairs"]], rules)
+    results = [*checks.check_all(tables, rows[~rows["of_pairs"]], rules), *between_hosts]
+    del rows
     found = [*faults.find(tables, rules), *missing_runs.find(tables)]
     settings: dict[Device, dict[str, Criterion]] = defaultdict(dict)
     checked = [*gpu_settings.criteria(tables), *inventory.criteria(tables, rules)]
@@ -272,7 +293,8 @@ def judge(tables: Tables, rules: Accept) -> Verdicts:
     runs = runs[(runs["status"] == "ok") | (tables.runs["device_id"] != "")]
     tested = runs[runs["tests_hardware"] & (runs["status"] != "skipped")]
     # A program that gives no result and names no device leaves nothing to judge.
-    used = display.tuples(tested[tested["device_id"] != "node"].drop_duplicates(DEVICE), DEVICE)
+    named = tested[~tested["device_id"].isin(["node", "group"])]
+    used = display.tuples(named.drop_duplicates(DEVICE), DEVICE)
     devices = [*used, *(each.result.device for each in results), *(x.device for x in found)]
     described = {
         Device(host, device_id): (name, kind)
@@ -280,6 +302,7 @@ def judge(tables: Tables, rules: Accept) -> Verdicts:
             runs.drop_duplicates(DEVICE), [*DEVICE, "device_name", "kind"]
         )
     }
+    described |= {x.result.device: (x.result.device_name, "path") for x in results if x.path}
     verdicts = {}
     for device in dict.fromkeys(Device(*each) for each in devices):
         name, kind = described.get(device, ("", device.kind))
@@ -311,9 +334,8 @@ def judge(tables: Tables, rules: Accept) -> Verdicts:
             reason = "none of its runs gave a result that can be judged. Add a floor"
             each.faults.append(Finding(device, Verdict.NOT_JUDGED, reason))
 
-    return Verdicts(
-        list(verdicts.values()), unused, faults.program_xids(tables), bool(tables.awaited)
-    )
+    notes += faults.program_xids(tables)
+    return Verdicts(list(verdicts.values()), unused, notes, bool(tables.awaited))
 
 
 def _worst_loss(each: DeviceVerdict) -> float:
@@ -331,21 +353,24 @@ def _result_findings(
     if not places:
         return
     slow = [own[0] for (*_, verdict), own in places.items() if verdict in SLOW]
+    slow = [at for at in slow if results[at].cause is None]
     why = dict(zip(slow, causes.find(tables, results, slow, rules.max_throttled), strict=True))
     points = defaultdict(list)
     for host, case, point in set(display.tuples(tables.runs, ["host", "case", "point"])):
         points[host, case].append(point)
     for (device, metric, verdict), own in places.items():
         cases = [results[at].result.case for at in own]
-        cause = why.get(own[0], causes.Cause())
+        first = results[own[0]]
+        cause = first.cause or why.get(own[0], Cause())
         finding = Finding(
             device,
             verdict,
-            results[own[0]].reason,
+            first.reason,
             cause=cause.text,
             topic=cause.topic,
-            points=tuple(point for case in cases for point in points[device.host, case]),
             missing=int(verdict is Verdict.NOT_MEASURED),
             software=all(results[at].software for at in own),
+            path=first.path,
         )
-        yield metric, finding
+        own_points = (x for host in finding.hosts for case in cases for x in points[host, case])
+        yield metric, finding._replace(points=tuple(own_points))

@@ -1,0 +1,285 @@
+"""Verdicts on results between hosts: a check of each host, and one of each bad path."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heatsoak.config.acceptance import Accept
+from heatsoak.tables import display, pairs, ports
+from heatsoak.tables.frames import Tables
+from heatsoak.verdicts.accept import fleet_rule, pair_rule, port_causes
+from heatsoak.verdicts.accept.checks import Check, PeerGroup, Result
+from heatsoak.verdicts.accept.findings import Cause, Path, Verdict
+from heatsoak.verdicts.accept.pair_rule import ROLES, Block, Bounds
+from heatsoak.verdicts.accept.yardstick import Yardstick
+from heatsoak.verdicts.results import with_ids
+
+# Below this size a message's time depends on the number of switches that it crosses.
+_LARGE_BYTES = 2**18
+
+
+def check_all(
+    tables: Tables, medians: pd.DataFrame, rules: Accept
+) -> tuple[list[Check], list[str]]:
+    """The checks, and remarks that change no verdict. `medians` holds each sender's rows of
+    `measurements`, with their floors."""
+    matrices = list(pairs.matrices(tables.pairs, with_ids(tables.runs)))
+    z = fleet_rule.z_limit(sum(len(each.runs) for each in matrices), rules)
+    rules, found, notes = rules.model_copy(update={"z_score": z}), [], []
+    load = tables.runs.reindex(columns=["foreign_load"])["foreign_load"].astype(float)
+    medians = medians.assign(disturbed=medians["run"].map(load) > 0)
+    for number, matrix in enumerate(matrices):
+        is_own = medians["case"].isin(matrix.runs["case"]) & (medians["metric"] == matrix.metric)
+        judge = _Judge(matrix, medians[is_own], ports.of_hosts(tables, matrix), -1 - number, rules)
+        found += [*judge.hosts(), *judge.paths()]
+        notes += judge.notes()
+    return found, notes
+
+
+class _Judge:
+    def __init__(
+        self,
+        matrix: pairs.Matrix,
+        medians: pd.DataFrame,
+        used: list[ports.HostPort],
+        group: int,
+        rules: Accept,
+    ) -> None:
+        self._matrix, self._ports, self._group, self._rules = matrix, used, group, rules
+        self._names = np.array(matrix.hosts, object)
+        self._lower = pairs.METRICS[matrix.metric].better == "lower"
+        self._where = f" in {matrix.label}" if matrix.label else ""
+        self._runs = list(display.rows(matrix.runs))
+        self._live = (matrix.runs["status"] == "ok").to_numpy()
+        self._bound = medians["ceiling"].min() if self._lower else medians["floor"].max()
+        self._floor = self._speed(self._bound)
+        repeats = self._speed(medians["value"]).groupby(medians["host"])
+        erratic = repeats.min() < (1 - rules.gross_deviation) * repeats.median()
+        self._bad_repeat = repeats.min()[erratic]
+        self._disturbed = medians.groupby("host")["disturbed"].all()
+        rows = matrix.pairs
+        self._wrong = rows[rows["status"] == "wrong_payload"]
+        # A host without a result is reported itself, and is no fault of its partners.
+        rows = rows[self._live[rows["sender"]] & self._live[rows["receiver"]]]
+        self._untried = rows[rows["status"] == "not_measured"]
+        rows = rows[rows["status"].isin(["ok", "dead"])]
+        speed = self._speed(rows["value"]).fillna(0)
+        self._pairs = rows.assign(speed=speed, first=self._speed(rows["first"]).fillna(speed))
+        self._by_hops = self._lower or matrix.size < _LARGE_BYTES
+        self._found = pair_rule.diagnose(
+            self._pairs, len(self._names), self._by_hops, self._floor, rules
+        )
+        self._corrupting = {role: pair_rule.corrupting(self._wrong, role) for role in ROLES}
+        self._causes = port_causes.find(used)
+
+    def _speed(self, value: Any) -> Any:
+        """From a value, or back to one."""
+        with np.errstate(divide="ignore"):
+            return np.divide(1.0, value) if self._lower else value
+
+    def hosts(self) -> Iterator[Check]:
+        roles = {role: list(display.rows(own)) for role, own in self._found.hosts.items()}
+        throughout = self._throughout()
+        for place, run in enumerate(self._runs):
+            wrong = [role for role in ROLES if place in self._corrupting[role]]
+            own = {role: rows[place] for role, rows in roles.items()}
+            if wrong:
+                count = sum((self._wrong[role] == place).sum() for role in wrong)
+                reason = f"{_as(wrong)}, it had {count} wrong payloads{self._where}"
+                check = self._check(place, math.nan, Verdict.FAIL, reason, self._found.host)
+                yield check._replace(cause=self._cause([place], "wrong payloads"))
+            elif self._live[place] or pd.isna(run["status"]):
+                yield self._host(place, own, throughout)
+
+    def _host(self, place: int, own: dict[str, display.Row], throughout: Check) -> Check:
+        worst = min(own.values(), key=lambda row: (Verdict(row["verdict"]).rank, row["median"]))
+        verdict, speed, bounds = Verdict(worst["verdict"]), worst["median"], self._found.host
+        roles = _as([role for role, row in own.items() if row["verdict"] == verdict])
+        if verdict is Verdict.NOT_MEASURED:
+            reason = f"{roles}, it has no result with a sound partner{self._where}"
+            return self._check(place, math.nan, verdict, reason, bounds)
+        if verdict is not Verdict.PASS:
+            what = f"it is slow with each of its partners ({worst['partners']:,})"
+            what += f": {self._slow(speed, bounds)}"
+            if not worst["best"]:
+                what = f"each of its pairs ({worst['partners']:,}){self._where} is dead"
+            doubt = worst["doubt"]
+            if speed and verdict is Verdict.FAIL and self._disturbed.get(self._names[place]):
+                verdict, doubt = Verdict.INCONCLUSIVE, "it ran under foreign load"
+            reason = f"{roles}, {what}" + (f", but {doubt}" if doubt else "")
+            cause = self._cause([place], "a slow link" if speed else "a dead link")
+            return self._check(place, speed, verdict, reason, bounds)._replace(cause=cause)
+        check = self._check(place, speed, verdict, "", bounds)
+        if throughout.verdict is not Verdict.PASS:
+            return throughout._replace(result=check.result, peers=check.peers)
+        if (once := self._bad_repeat.get(self._names[place], math.nan)) < self._found.path.fail:
+            reason = f"as a sender, it was slow in one repeat: {self._slow(once, bounds)}"
+            return check._replace(verdict=Verdict.SUSPECT, reason=reason)
+        return check
+
+    def _throughout(self) -> Check:
+        """For each host that is like the others. All may be slow, so that alone is no pass."""
+        check = self._check(0, math.nan, Verdict.PASS, "", self._found.host)
+        if not math.isnan(self._floor):
+            return check
+        if not self._by_hops:
+            found = port_causes.against_rate(self._found.best, self._matrix, self._ports)
+            if found.verdict is not Verdict.NOT_JUDGED:
+                reason = found.reason and f"bandwidth{self._where} {found.reason}"
+                cause = port_causes.of_all(self._ports) if reason else Cause()
+                return check._replace(
+                    verdict=found.verdict, reason=reason, software=found.software, cause=cause
+                )
+        if self._live.sum() >= self._rules.min_peers:
+            return check
+        reason = (
+            f"{self._matrix.metric}{self._where} has too few nodes, no floor and no port's rate to "
+            f"go by. Add a floor, or measure {self._rules.min_peers} or more nodes"
+        )
+        return check._replace(verdict=Verdict.NOT_JUDGED, reason=reason)
+
+    def paths(self) -> Iterator[Check]:
+        wrong, rest, bounds = self._wrong, self._pairs[self._found.rest], self._found.path
+        for role, hosts in self._corrupting.items():
+            wrong = wrong[~wrong[role].isin(hosts)]
+        sound, count = rest[rest["speed"] >= bounds.fail], len(self._names)
+        for rows, verdict, what in (
+            (wrong, Verdict.FAIL, "a wrong payload"),
+            (rest[rest["speed"] == 0], Verdict.FAIL, "a dead path"),
+            (self._untried, Verdict.NOT_MEASURED, "no result"),
+        ):
+            for block in pair_rule.blocks(rows, sound, count):
+                why = display.one_line(block.pairs["reason"].iloc[0])
+                reason = f"{what}{self._where}: {why}".removesuffix(": ")
+                yield self._path(block, math.nan, verdict, reason, what)
+
+        slow = rest[(rest["speed"] > 0) & (rest["speed"] < bounds.fail)]
+        gross = np.fmax(bounds.reference * (1 - self._rules.gross_deviation), self._floor)
+        slow = slow[slow["alone"] | (slow["speed"] < gross)]
+        sure = slow["alone"]
+        if not len(self._recovered):
+            sure = sure | (slow["speed"] < self._floor)
+        # If most retests were sound, the slow pairs that had none probably are too.
+        if len(self._recovered) > slow["alone"].sum() and (~slow["alone"]).any():
+            doubt = ", but they were not measured alone, where most others were sound"
+            yield self._slow_path(Block(slow[~slow["alone"]]), Verdict.SUSPECT, doubt)
+            slow = slow[slow["alone"]]
+        for block in pair_rule.blocks(slow, sound, count):
+            confirmed = block.pairs.loc[sure, "speed"]
+            if confirmed.empty:
+                doubt = ", but it was not measured alone"
+                yield self._slow_path(block, Verdict.INCONCLUSIVE, doubt)
+            else:
+                verdict = Verdict.FAIL if confirmed.min() < gross else Verdict.SUSPECT
+                yield self._slow_path(block, verdict, "")
+
+        # If nearly all routes cross a slow uplink, they are the reference themselves.
+        usual, best = bounds.reference, self._found.best
+        share = min(1 - self._rules.gross_deviation, bounds.fail / usual)
+        if len(sound) and not self._by_hops and usual < share * best:
+            reason = (
+                f"most pairs reach {self._shown(usual)}{self._where}, and each node's best pair "
+                f"{self._shown(best)}. The uplinks are shared or slow"
+            )
+            yield self._path(Block(sound), usual, Verdict.SUSPECT, reason, "shared uplinks")
+
+    @property
+    def _recovered(self) -> pd.DataFrame:
+        rows, limit = self._pairs, self._found.path.fail
+        return rows[rows["alone"] & (rows["first"] < limit) & (rows["speed"] >= limit)]
+
+    def notes(self) -> list[str]:
+        if (rows := self._recovered).empty:
+            return []
+        hosts = display.host_list(self._names[np.unique(rows[list(ROLES)])])
+        return [
+            f"Slow beside other pairs but sound alone, as when they share an uplink: "
+            f"{display.plural(len(rows), 'pair')} of {display.one_line(hosts)}{self._where}."
+        ]
+
+    def _slow_path(self, block: Block, verdict: Verdict, doubt: str) -> Check:
+        speed = block.pairs["speed"].median()
+        reason = self._slow(speed, self._found.path) + doubt
+        return self._path(block, speed, verdict, reason, "a slow path")
+
+    def _path(self, block: Block, speed: float, verdict: Verdict, reason: str, topic: str) -> Check:
+        senders, receivers = (np.unique(block.pairs[role]) for role in ROLES)
+        ends = np.union1d(senders, receivers)
+        if len(block.pairs) > 1:
+            reason = f"{len(block.pairs):,} pairs: {reason}"
+        cause = Cause() if verdict is Verdict.NOT_MEASURED else self._cause(ends, topic)
+        if block.inside is not None and cause.text:
+            senders, receivers, ends = block.inside, np.setdiff1d(ends, block.inside), block.inside
+            cause = Cause("an uplink", "an uplink, as these nodes are sound among themselves")
+        sender, peer = (display.host_list(self._names[x]) for x in (senders, receivers))
+        check = self._check(senders[0], speed, verdict, reason, self._found.path)
+        result = check.result._replace(
+            host=sender, device_id=f"to {peer}", device_name=f"{sender} to {peer}"
+        )
+        path = Path(peer, tuple(self._names[ends]))
+        return check._replace(result=result, path=path, cause=cause)
+
+    def _cause(self, hosts: "list[int] | np.ndarray", topic: str) -> Cause:
+        found = [(self._names[x], self._causes[x]) for x in hosts if self._causes[x].text]
+        if not found:
+            read = any(self._ports[x].used.port for x in hosts)
+            text = "none shows at the ports" if read else "none shows, as no port was read"
+            return Cause(topic, text)
+        texts = [x.text if len(hosts) == 1 else f"on {host}, {x.text}" for host, x in found]
+        return Cause(found[0][1].topic, "; ".join(texts[:3]))
+
+    def _shown(self, speed: float) -> str:
+        return display.quantity(self._speed(speed), self._matrix.unit)
+
+    def _worse(self, speed: float, bounds: Bounds) -> float:
+        value, reference = self._speed(speed), self._speed(bounds.reference)
+        return float(fleet_rule.worse(value, reference, self._lower))
+
+    def _slow(self, speed: float, bounds: Bounds) -> str:
+        what = f"{self._matrix.metric} of {self._shown(speed)}{self._where}"
+        if speed < self._floor:
+            side = "above the limit" if self._lower else "below the floor"
+            return f"{what} is {side} of {self._shown(self._floor)}"
+        return (
+            f"{what} is {self._worse(speed, bounds):.1%} worse than the reference, "
+            f"{self._shown(bounds.reference)} (the limit is {self._worse(bounds.fail, bounds):.1%})"
+        )
+
+    def _check(
+        self, place: int, speed: float, verdict: Verdict, reason: str, bounds: Bounds
+    ) -> Check:
+        run, metric = self._runs[place], self._matrix.metric
+        if pd.isna(run["status"]):  # only its partners know of this host
+            run = self._runs[int(self._live.argmax())] | {"host": run["host"], "device_name": ""}
+        value = self._speed(speed) if speed or not self._lower else math.nan
+        result = Result(
+            *(run[name] for name in ("host", "device_id", "case")),
+            metric,
+            *(run[name] for name in ("experiment", "label", "device_name", "model")),
+            *pairs.METRICS[metric],
+            judged=True,
+            run=int(run["run"]),
+            value=value,
+            lowest=value,
+            highest=value,
+            repeats=1,
+            scatter=math.nan,
+            foreign_load=False,
+            floor=math.nan if self._lower else self._bound,
+            ceiling=self._bound if self._lower else math.nan,
+            group=self._group,
+            mixed_routes=False,
+            yardstick=Yardstick(),
+        )
+        suspect, fail = (self._worse(each, bounds) for each in bounds[1:])
+        limits = fleet_rule.Limits(self._speed(bounds.reference), math.nan, fail, suspect, math.inf)
+        peers = PeerGroup(int(self._live.sum()), 0.0, limits)
+        worse = self._worse(speed, bounds) if not math.isnan(value) else math.nan
+        return Check(result, peers, verdict, reason, worse, cause=Cause())
+
+
+def _as(roles: list[str]) -> str:
+    return " and ".join(f"as a {role}" for role in roles)
