@@ -19,6 +19,7 @@ from support.synthetic import START, campaign_of, trace
 from heatsoak import units
 from heatsoak.cli import check, local_session
 from heatsoak.devices import gpus, inventory
+from heatsoak.devices.reach import Reach
 from heatsoak.host.cpus import Topology
 from heatsoak.host.ecc import EccErrors
 from heatsoak.plan.planner import local_tasks
@@ -66,12 +67,15 @@ class Node:
         if task.point.params.get("device") == "cpu":
             figures = [Figure("bandwidth", 1e11, "B/s", "higher")]
             record.outcomes = [Outcome("cpu", "cpu", "EPYC", figures=figures)]
+            if "memory" in task.point.params:
+                record.outcomes[0].details = {"memory_bytes": 2**33, "memory_share": 0.02}
         elif not self.gpus:
             record.outcomes = [Outcome("gpu", status="failed", reason="CUDA sees no GPU")]
         else:
             self._add_gpus(record, task)
         for key, value in self.outcomes.get(name, {}).items():
             setattr(record.outcomes[-1], key, value)
+        record.facts["node"] = record.facts.get("node", {}) | Reach.here().as_facts()
         if name == self.stop_after:
             self.stop.set()
         return record
@@ -194,11 +198,11 @@ def test_a_gpu_that_cuda_does_not_show_is_no_pass_unless_the_user_hid_it(node, m
     monkeypatch.setattr(inventory, "permitted", lambda: 2)
     status, _, lines = checked()
     assert status == 1
-    assert starting(lines, "not measured gpus CUDA shows 1 of the 2 GPUs")
+    assert starting(lines, "not measured gpus the driver shows 1 of the 2 GPUs")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     status, _, lines = checked()
     assert status == 0
-    assert starting(lines, "not judged gpus CUDA shows 1 of the 2 GPUs")
+    assert starting(lines, "not judged other gpus the driver shows 1 of the 2 GPUs")
 
 
 def test_gpus_outside_the_job_are_said_to_be_untested(node, monkeypatch):
@@ -327,6 +331,15 @@ def test_the_first_look_at_one_gpu_ends_with_its_verdict(node, tmp_path, share, 
     summary = build(campaign_of(tmp_path, map(node.measure, local_tasks(chosen))))
     print(summary)
     assert summary.splitlines()[-1] == f"Is n1 sound? {answer}"
+
+
+def test_a_first_look_names_what_it_did_not_test(node, tmp_path, monkeypatch):
+    config = yaml.safe_load((check.EXAMPLE.parents[1] / "config.yaml").read_text())
+    chosen = {name: each for name, each in config["experiments"].items() if "repeats" in each}
+    monkeypatch.setattr(inventory, "without_driver", lambda: ["0000:17:00.0"])
+    summary = build(campaign_of(tmp_path, map(node.measure, local_tasks(chosen))))
+    assert "Is n1 sound? Not known" in summary
+    assert "host memory" in summary
 
 
 def test_this_hosts_cpu_is_checked(tmp_path):

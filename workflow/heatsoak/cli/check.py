@@ -1,11 +1,9 @@
 """`heatsoak check`."""
 
 import logging
-import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
@@ -21,8 +19,7 @@ from heatsoak.verdicts.formats import Format
 
 if TYPE_CHECKING:
     from heatsoak.store.records import Record
-    from heatsoak.tables.frames import Tables
-    from heatsoak.verdicts.checklist import Checklist, Item
+    from heatsoak.verdicts.checklist import Checklist
 
 log = logging.getLogger(__name__)
 EXAMPLE = heatsoak.project_files() / "config/examples/node-check.yaml"
@@ -138,48 +135,6 @@ def _judge(records: "list[Record]", *, interrupted: bool) -> "Checklist":
                 campaign.add(record)
             tables = gather(campaign)
             items = checklist.items(tables, judge(tables, Accept()))
-            items += [*_untested_cpus(), *_untested_gpus(tables)]
     if interrupted:
         items.append(checklist.Item("the rest", Verdict.NOT_MEASURED, reason="interrupted"))
     return checklist.Checklist(hostname(), items)
-
-
-def _untested_cpus() -> "Iterator[Item]":
-    """Those that taskset, a job or a container keeps from this process."""
-    from heatsoak.host.cpus import Topology, format_list
-    from heatsoak.verdicts.accept.findings import Verdict
-    from heatsoak.verdicts.checklist import Item
-
-    topology = Topology()
-    if others := set(topology.online) - topology.allowed:
-        reason = f"not tested, as this process may use only cpu {format_list(topology.allowed)}"
-        yield Item("other cpus", Verdict.NOT_JUDGED, f"cpu {format_list(others)}", reason=reason)
-
-
-def _untested_gpus(tables: "Tables") -> "Iterator[Item]":
-    """The GPUs of this host that no load reached."""
-    from heatsoak.devices import gpus, inventory
-    from heatsoak.tables import display
-    from heatsoak.verdicts.accept.findings import Verdict
-    from heatsoak.verdicts.checklist import Item
-
-    for address in inventory.without_driver():
-        reason = "it is on the PCI bus, but no driver has taken it"
-        yield Item("gpus", Verdict.NOT_MEASURED, address, reason=reason, software=True)
-    runs, permitted = tables.runs, inventory.permitted()
-    tested = len(set(runs.loc[runs["kind"] == "gpu", "device_id"]) - {""})
-    if 0 < tested < permitted:
-        reason = f"CUDA shows {tested} of the {permitted} GPUs"
-        if "CUDA_VISIBLE_DEVICES" in os.environ:
-            yield Item("gpus", Verdict.NOT_JUDGED, reason=f"{reason}; CUDA_VISIBLE_DEVICES is set")
-        else:
-            yield Item("gpus", Verdict.NOT_MEASURED, reason=reason, software=True)
-    if 0 < permitted < (attached := len(gpus.attached())):
-        reason = f"not tested, as this process may use only {permitted} of the {attached} GPUs"
-        yield Item("other gpus", Verdict.NOT_JUDGED, reason=reason)
-    facts = tables.devices
-    of_gpus = facts["device_id"].isin(facts.loc[facts["value"] == "gpu", "device_id"])
-    vendors = facts[of_gpus & (facts["key"] == "vendor") & (facts["value"] != "NVIDIA")]
-    for device_id, vendor in display.tuples(vendors, ["device_id", "value"]):
-        reason = f"there are no loads for {vendor}'s GPUs"
-        yield Item("gpus", Verdict.NOT_JUDGED, device_id, device_id, reason=reason)

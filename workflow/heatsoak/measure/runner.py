@@ -11,6 +11,7 @@ from itertools import count
 from tempfile import TemporaryFile
 from typing import IO
 
+from heatsoak.devices.reach import Reach
 from heatsoak.errors import HeatsoakError
 from heatsoak.host import child, logs
 from heatsoak.host.changes import Changes, Unmet, recover
@@ -49,7 +50,9 @@ class Runner(RunHooks):
     _variables: dict[str, str] = field(default_factory=dict)
     """What the latest run's `env` adds to the worker's environment."""
     _order: Iterator[int] = field(default_factory=count)
-    _fingerprint: dict[str, Scalar] = field(default_factory=fingerprint)
+    _fingerprint: dict[str, Scalar] = field(
+        default_factory=lambda: fingerprint() | Reach.here().as_facts()
+    )
 
     def measure(self, task: Task) -> Record:
         with Changes() as changes:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from heatsoak.devices.reach import Reach
 from heatsoak.store.declaration import Declaration
 from heatsoak.tables import display
 from heatsoak.tables.frames import Tables
@@ -83,7 +84,44 @@ def items(tables: Tables, verdicts: Verdicts) -> list[Item]:
         found.append(Item(name, Verdict.NOT_JUDGED, reason=reason))
     for reason in verdicts.unused_floors:
         found.append(Item("floors", Verdict.NOT_MEASURED, reason=reason, software=True))
+    found += _untested(tables)
     return sorted(found, key=lambda item: order.get(item.check, len(order)))
+
+
+def _untested(tables: Tables) -> Iterator[Item]:
+    """The parts of the host that no load reached."""
+    runs, facts = tables.runs.reindex(columns=["kind", "device_id", "memory_share"]), tables.devices
+    of_node = facts[facts["device_id"] == "node"].dropna(subset="value")
+    reach = Reach.from_facts(dict(display.tuples(of_node, ["key", "value"])))
+    on_cpu = runs[runs["kind"] == "cpu"]
+    if on_cpu.empty:
+        yield Item("cpus", Verdict.NOT_JUDGED, reason="not tested")
+    elif reach.cpus_not_allowed:
+        reason = "not tested, as this process may not use them"
+        yield Item("other cpus", Verdict.NOT_JUDGED, f"cpu {reach.cpus_not_allowed}", reason=reason)
+    if on_cpu["memory_share"].isna().all():
+        yield Item("host memory", Verdict.NOT_JUDGED, reason="not tested")
+    for address in reach.gpus_without_driver.split():
+        reason = "it is on the PCI bus, but no driver has taken it"
+        yield Item("gpus", Verdict.NOT_MEASURED, address, reason=reason, software=True)
+    tested = len(set(runs.loc[runs["kind"] == "gpu", "device_id"]) - {""})
+    permitted, attached = reach.gpus_permitted, reach.gpus_attached
+    if 0 < tested < permitted:
+        reason = f"the driver shows {tested} of the {permitted} GPUs"
+        if reach.gpu_masks:
+            yield Item(
+                "other gpus", Verdict.NOT_JUDGED, reason=f"{reason}; {reach.gpu_masks} is set"
+            )
+        else:
+            yield Item("gpus", Verdict.NOT_MEASURED, reason=reason, software=True)
+    if 0 < permitted < attached:
+        reason = f"not tested, as this process may use only {permitted} of the {attached} GPUs"
+        yield Item("other gpus", Verdict.NOT_JUDGED, reason=reason)
+    of_gpus = facts["device_id"].isin(facts.loc[facts["value"] == "gpu", "device_id"])
+    vendors = facts[of_gpus & (facts["key"] == "vendor") & (facts["value"] == "Intel")]
+    for device_id in vendors["device_id"].unique():
+        reason = "there are no loads for Intel's GPUs"
+        yield Item("gpus", Verdict.NOT_JUDGED, device_id, device_id, reason=reason)
 
 
 def _of_device(tables: Tables, each: DeviceVerdict) -> Iterator[Item]:
