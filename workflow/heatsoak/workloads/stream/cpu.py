@@ -32,6 +32,11 @@ LINE_BYTES = 64
 _PAGE_LINES = 4096 // LINE_BYTES
 _CHECKED_AT_ONCE = 2**15  # small, since each thread's malloc arena keeps this much
 _SUMMED_AT_ONCE = 8192
+_PARTS = (1, 2, 4)
+"""A thread may walk several parts of its share at once. Four give some Xeons 12% more bandwidth
+than one, and some EPYCs 11% less, so a trial decides."""
+_TRIALS = 3
+_fastest_parts: dict[object, int] = {}
 
 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
@@ -74,29 +79,32 @@ def _forget_memory(typing_context: Any) -> Any:
 @cache
 def _kernel(code: int, out_of_cache: bool) -> Callable[..., tuple[int, int]]:
     @compiled
-    def sweep(gate: Array, steps: int, out: Array, x: Array, y: Array) -> tuple[int, int]:
+    def sweep(
+        gate: Array, steps: int, parts: int, out: Array, x: Array, y: Array
+    ) -> tuple[int, int]:
         per_line = LINE_BYTES * 8 // np.finfo(x.dtype).bits
         padded = (x.size + per_line - 1) // per_line * per_line
         lines = padded // per_line
-        # A Xeon core gets more bandwidth if it reads both halves of its share at once. They start
-        # half a page apart, since a load waits for a store at the same offset in another page.
-        half = max(0, lines // (2 * _PAGE_LINES) * _PAGE_LINES - _PAGE_LINES // 2) * out_of_cache
+        # The parts start at different offsets in their pages, since a load waits for a store at
+        # the same offset in another page.
+        part = max(0, lines // (parts * _PAGE_LINES) * _PAGE_LINES - _PAGE_LINES // parts)
+        part = part if out_of_cache and parts > 1 else 0
         meet(gate, 1)
         start = now_ns()
         for step in range(steps):
             if code == DOT:
                 total = 0.0
                 for first in range(0, padded, _SUMMED_AT_ONCE):  # a long fp32 sum loses its digits
-                    part = x.dtype.type(0)
+                    subtotal = x.dtype.type(0)
                     for at in range(first, min(first + _SUMMED_AT_ONCE, padded)):
-                        part += x[np.uint64(at)] * y[np.uint64(at)]
-                    total += part
+                        subtotal += x[np.uint64(at)] * y[np.uint64(at)]
+                    total += subtotal
                 out[0] = total
             else:
-                for line in range(half):
-                    _line(code, out_of_cache, out, x, y, line * per_line)
-                    _line(code, out_of_cache, out, x, y, (half + line) * per_line)
-                for line in range(2 * half, lines):
+                for line in range(part):
+                    for first in range(0, parts * part, part):
+                        _line(code, out_of_cache, out, x, y, (first + line) * per_line)
+                for line in range(parts * part, lines):
                     _line(code, out_of_cache, out, x, y, line * per_line)
             _forget_memory()
             if out_of_cache:
@@ -132,11 +140,21 @@ class CpuStream(Load):
         self._bounds = split(elements, team.size, self._per_line)
         self._seeds = [secrets.randbits(63) for _ in range(self._kernel.inputs)]
         self.shares = team.each(self._prepare)
+        self._parts = 1
+        if out_of_cache and self._kernel.outputs:
+            if (key := (kernel, dtype, elements, cpus)) not in _fastest_parts:
+                _fastest_parts[key] = self._try_parts()
+            self._parts = _fastest_parts[key]
+        team.each(lambda rank: self.shares[rank][0].fill(np.nan))
+
+    def _try_parts(self) -> int:
+        """The number of parts that gives the quickest pass. Other load can only slow a pass."""
+        self._time(1, 1)  # it places the output's pages
+        return min((self._time(1, parts), parts) for parts in _TRIALS * _PARTS)[1]
 
     def _prepare(self, rank: int) -> tuple[Array, Array, Array]:
         first, last = self._bounds[rank : rank + 2]
         out = self._array(last - first) if self._kernel.outputs else untouched((1,), "fp64")
-        out.fill(np.nan)
         return out, *self._inputs(first, [self._array(last - first) for _ in self._seeds])
 
     def _array(self, count: int) -> Array:
@@ -149,8 +167,11 @@ class CpuStream(Load):
         return arrays[0], arrays[-1]
 
     def run(self, steps: int) -> float:
+        return self._time(steps, self._parts)
+
+    def _time(self, steps: int, parts: int) -> float:
         sweep = _kernel(self._kernel.code, self._out_of_cache)
-        return self.team.time(sweep, [(steps, *share) for share in self.shares])
+        return self.team.time(sweep, [(steps, parts, *share) for share in self.shares])
 
     def verify(self) -> None:
         few_threads = Semaphore(8)  # bounds the memory that the reference takes
@@ -179,3 +200,4 @@ class CpuStream(Load):
         outcome.columns["size"] = self._elements
         if self._kernel.outputs:
             outcome.details["stores"] = "non-temporal" if self._out_of_cache else "cached"
+            outcome.details["streams_per_array"] = self._parts
