@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -121,3 +122,21 @@ def test_a_run_without_a_gpu_gives_rows_aggregates_and_a_report(tmp_path):
     assert mean["real_time"] == pytest.approx((first["real_time"] + second["real_time"]) / 2)
     (curve,) = csv.DictReader((tmp_path / "found/tables/transfer_curves.csv").open())
     assert curve["setting"] == "pageable to pageable"
+
+
+def test_large_sizes_are_measured_in_turn_and_give_their_median():
+    chosen = commscope_filter.select("NUMAToNUMA.*/log2.N.:(12|24|25)$", None, None)[:3]
+    order, times = [], iter([1.0, 9.0, 50.0, 2.0, 10.0, 3.0, 30.0, 1.0, 20.0, 4.0, 40.0])
+
+    def run(experiments):
+        (entry,) = experiments.values()
+        for _ in range(entry["repeats"]):
+            order.append(entry["size"].bit_length() - 1)
+            outcome = Outcome("cpu", columns={"timer": "host"}, details={"stop": "duration"})
+            outcome.figures = [Figure("time", next(times), "s")]
+            outcome.batches = [Batches("measure", [1.0], [2], [1.0])]
+            yield SimpleNamespace(outcomes=[outcome])
+
+    rows = list(google_benchmark.measure(chosen, {"repeats": 1}, {}, run, lambda: False))
+    assert order == [12, *[24, 25] * 5]
+    assert [(x["real_time"] / 1e9, x["iterations"]) for x in rows] == [(1, 2), (3, 10), (30, 10)]

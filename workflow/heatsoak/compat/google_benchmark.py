@@ -7,7 +7,7 @@ import os
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 from heatsoak import units
@@ -15,8 +15,10 @@ from heatsoak.compat.commscope import Benchmark, Entry
 from heatsoak.host.fingerprint import hostname
 from heatsoak.store.outcomes import Outcome
 from heatsoak.store.records import Record
+from heatsoak.workloads.transfer.settings import LARGE_BYTES
 
 Row = dict[str, Any]
+_PASSES, _LARGE_S = 5, 0.25
 _RATES = {"bytes_per_second": "B/s", "items_per_second": "/s"}
 _COLUMNS = [
     *("name", "iterations", "real_time", "cpu_time", "time_unit", *_RATES),
@@ -41,19 +43,55 @@ def measure(
     for index, (name, members) in enumerate(groupby(chosen, lambda each: each.family.name)):
         family = list(members)
         largest = max(each.entry.get("size", 0) for each in family)
-        for instance, benchmark in enumerate(family):
+        sweep = []
+        for benchmark in family:
             entry = {**benchmark.entry, **common}
             if entry["workload"] == "transfer":
                 entry |= overrides if "chunk" in entry else overrides | {"reserve": largest}
-            rows = []
+            sweep.append(_in_passes(entry))
+        results = _in_turn([run({name: entry}) for entry in sweep], [x["repeats"] for x in sweep])
+        for instance, (benchmark, outcomes) in enumerate(zip(family, results, strict=False)):
+            rows, passes = [], sweep[instance]["repeats"] // common["repeats"]
             position = {"family_index": index, "per_family_instance_index": instance}
-            for repetition, record in enumerate(run({name: entry})):
+            for repetition, first in enumerate(range(0, len(outcomes), passes)):
                 position |= {"repetitions": common["repeats"], "repetition_index": repetition}
-                rows.append(row(benchmark, record.outcomes[0], position))
-                yield rows[-1]
-            if stopped():
-                return
-            yield from _aggregates(rows)
+                rows.append(
+                    _median([row(benchmark, x, position) for x in outcomes[first:][:passes]])
+                )
+            yield from rows
+            yield from () if stopped() else _aggregates(rows)
+        if stopped():
+            return
+
+
+def _in_passes(entry: Entry) -> Entry:
+    """A link's rate can wander over seconds, so a large size is measured in several short runs."""
+    if entry["workload"] != "transfer" or entry.get("size", 0) < LARGE_BYTES:
+        return entry
+    longest_s = units.seconds(entry.get("duration", _LARGE_S))
+    return entry | {"repeats": _PASSES * entry["repeats"], "duration": longest_s / _PASSES}
+
+
+def _in_turn(runs: list[Iterator[Record]], counts: list[int]) -> Iterator[list[Outcome]]:
+    """Makes one run of each benchmark in turn. Gives each one's outcomes, in order, once it and
+    those before it have all of theirs."""
+    outcomes: list[list[Outcome]] = [[] for _ in runs]
+    given = 0
+    for _ in range(max(counts)):
+        for own, records in zip(outcomes, runs, strict=True):
+            own += (record.outcomes[0] for record in islice(records, 1))
+            while given < len(runs) and len(outcomes[given]) == counts[given]:
+                yield outcomes[given]
+                given += 1
+    yield from outcomes[given:]  # it was interrupted
+
+
+def _median(passes: list[Row]) -> Row:
+    """The pass with the median time, or else the first that failed."""
+    if failed := [each for each in passes if "error_message" in each]:
+        return failed[0]
+    middle = sorted(passes, key=lambda each: each["real_time"])[len(passes) // 2]
+    return middle | {"iterations": sum(each["iterations"] for each in passes)}
 
 
 def row(benchmark: Benchmark, outcome: Outcome, position: Row) -> Row:

@@ -17,7 +17,7 @@ Method = Literal[
 MIGRATING = ("prefetch", "demand")
 _ONE_BUFFER = ("zero-copy", "chase", *MIGRATING)
 _CHASE_STRIDE = 128
-_LARGE_BYTES = 16 * 2**20
+LARGE_BYTES = 16 * 2**20
 
 
 def _node(value: object) -> object:
@@ -64,7 +64,7 @@ class RouteWorkload(Workload):
 
     def pace(self) -> Pace:
         longest_s, batch_s = 0.035, 0.005
-        if self.span >= _LARGE_BYTES:
+        if self.span >= LARGE_BYTES:
             # On a busy host a link's rate varies over tenths of a second. Short batches would
             # agree with each other, and converge on a momentary rate.
             longest_s, batch_s = 0.25 * min(max(1, self.span / 1e9), 20), 0.025
