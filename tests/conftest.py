@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from heatsoak.devices import gpus
+from heatsoak.devices import gpus, vendors
 
 pytest_plugins = [
     "support.cluster",
@@ -21,10 +21,13 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("managed") and "managed" not in item.config.getoption("-m"):
         pytest.skip("allocates managed memory on a real GPU; ask for it with -m managed")
+    on_amd = vendors.current() is vendors.AMD
     if item.get_closest_marker("gpu") and not (
-        gpus.attached() and importlib.util.find_spec("cupy")
+        gpus.attached() and importlib.util.find_spec("rocm" if on_amd else "cupy")
     ):
-        pytest.skip("needs an NVIDIA GPU and CuPy")
+        pytest.skip("needs a GPU, and the extra for it")
+    if item.get_closest_marker("nvidia") and on_amd:
+        pytest.skip("needs an NVIDIA GPU")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -92,6 +92,7 @@ def test_no_shipped_config_uses_managed_memory():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", [name for name, (_, ran) in ROWS.items() if ran != "no"])
+@pytest.mark.nvidia
 def test_what_the_map_says_ran_does(name):
     keys = local_tasks({name: ROWS[name][0]})[0].point.workload | {"duration": 0.002}
     assert "managed" not in str(keys)

@@ -302,5 +302,6 @@ def test_the_doctor_as_a_workload(standin, measure, monkeypatch, tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.nvidia
 def test_the_doctor_runs_a_kernel():
     assert {x.state for x in checks.examine() if x.area == "gpu"} == {"usable"}

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.nvidia]
 
 LIBRARIES = {
     "torch": """

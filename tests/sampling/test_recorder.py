@@ -241,6 +241,7 @@ def test_cuda_visible_devices(mask, models, expected):
 
 
 @pytest.mark.gpu
+@pytest.mark.nvidia
 def test_a_real_gpu_is_read():
     from heatsoak.devices import gpus
 

@@ -1,7 +1,6 @@
 """Runs the load of `burn` or `pulse`, alone or as one rank, and shows its progress."""
 
 import logging
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -24,8 +23,8 @@ def gpu(index: str | None) -> str:
     """The GPU that `-i` names. By default GPU 0, or the local rank's if it sees several."""
     if index:
         return "gpu" if index.lower() == "all" else f"gpu:{index}"
-    mask = os.environ.get("CUDA_VISIBLE_DEVICES")
-    visible = mask.split(",") if mask else gpus.attached()
+    masked = [mask.split(",") for mask in gpus.masks().values() if mask]
+    visible = min(masked, key=len) if masked else gpus.attached()
     return f"gpu:{launcher.local_rank() if launcher.rank_count() > 1 and len(visible) > 1 else 0}"
 
 

@@ -18,7 +18,7 @@ from threading import Barrier, Event
 from typing import Literal
 
 from heatsoak import registry
-from heatsoak.devices.cuda import nvml
+from heatsoak.devices import vendors
 from heatsoak.errors import DeviceError, HeatsoakError, TooFewGpus, Unavailable, WrongResult
 from heatsoak.host import allocation, cgroups, foreign_load, group
 from heatsoak.host.changes import Unmet
@@ -370,7 +370,7 @@ class _Round:
 
 
 def _other_gpu_processes(outcome: Outcome) -> int | None:
-    return nvml.other_processes(outcome.device_id) if outcome.on_gpu else None
+    return vendors.monitor().other_processes(outcome.device_id) if outcome.on_gpu else None
 
 
 def _note_other_gpu_processes(outcome: Outcome, before: int | None) -> None:

@@ -116,7 +116,7 @@ def serve() -> None:
     previous = None
     while request := inbox.get():
         if request.visible_gpus:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(request.visible_gpus)
+            gpus.restrict(request.visible_gpus)
         workload = workloads.thaw(request.point.workload)
         if previous and previous.name != workload.name:
             previous.release()

@@ -1,7 +1,6 @@
 """Experiments on targets as points, each with an id that hashes all that decides its result."""
 
 import logging
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -47,13 +46,13 @@ class RequestedPoint:
 
 
 def this_host() -> Placement:
-    found, mask = gpus.attached(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    found, masks = gpus.attached(), gpus.masks().values()
     identity = {
         "host": hostname(),
         "cpus": format_list(Topology().allowed),
-        "gpus": [found, mask] if found else None,
+        "gpus": [found, *(masks or [None])] if found else None,
     }
-    return Placement(identity, bool(found) and mask not in ("", "-1"))
+    return Placement(identity, bool(found) and {"", "-1"}.isdisjoint(masks))
 
 
 def placements(config: Config, name: str, cluster: Cluster | None) -> list[Placement]:

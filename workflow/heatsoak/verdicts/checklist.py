@@ -118,9 +118,9 @@ def _untested(tables: Tables) -> Iterator[Item]:
         reason = f"not tested, as this process may use only {permitted} of the {attached} GPUs"
         yield Item("other gpus", Verdict.NOT_JUDGED, reason=reason)
     of_gpus = facts["device_id"].isin(facts.loc[facts["value"] == "gpu", "device_id"])
-    vendors = facts[of_gpus & (facts["key"] == "vendor") & (facts["value"] == "Intel")]
-    for device_id in vendors["device_id"].unique():
-        reason = "there are no loads for Intel's GPUs"
+    others = facts[of_gpus & (facts["key"] == "vendor") & (facts["value"] != reach.gpu_vendor)]
+    for device_id, vendor in dict(display.tuples(others, ["device_id", "value"])).items():
+        reason = f"there are no loads for this {vendor} GPU"
         yield Item("gpus", Verdict.NOT_JUDGED, device_id, device_id, reason=reason)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import pynvml as nvml
 
+from heatsoak.devices.cuda.files import attached
 from heatsoak.devices.cuda.nvml import start
-from heatsoak.devices.gpus import attached
 from heatsoak.errors import Unavailable
 from heatsoak.sampling.sensors import nvidia_activity, pcie_errors
 from heatsoak.sampling.sensors.base import (
