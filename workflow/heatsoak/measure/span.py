@@ -8,7 +8,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -25,9 +25,11 @@ from heatsoak.host.fingerprint import hostname
 from heatsoak.host.processes import contained
 from heatsoak.measure import blame, job_files
 from heatsoak.measure.harness import RunResult
+from heatsoak.measure.precision import note_precision
 from heatsoak.measure.ranks import Ranks, in_touch
 from heatsoak.measure.runner import Runner, open_runner
 from heatsoak.measure.transports import ByTcp
+from heatsoak.plan import job_tracking
 from heatsoak.plan.specs import Job, Task
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.outcomes import Outcome, Phase
@@ -81,13 +83,23 @@ def _measure(
         runner.missing_cpus = allocation.missing_cpus(ranks.placements[ranks.rank].cpus)
         runner.agree_start, runner.check = ranks.agree_start, ranks.check
         begin()
-        for done, task in enumerate(tasks):
+        for done, task in enumerate(_agreed(campaign, tasks, ranks)):
             time.sleep(task.point.cooldown_s if done else 0)
             record = _run(task, runner, ranks)
             registry.check_unchanged(job.plugins)
             if record:
+                note_precision(campaign, task, record)
                 job_files.store(campaign, name, record, f"{done + 1}/{len(tasks)}")
-        ranks.gather()  # so that no follower is ended while it stores a record
+
+
+def _agreed(campaign: Campaign, tasks: list[Task], ranks: Ranks) -> Iterator[Task]:
+    """The runs that the leader finds still needed. Each waits until the last one is stored."""
+    needed = job_tracking.unmade(campaign, tasks)
+    while True:
+        task = None if ranks.rank else next(needed, None)
+        if (place := ranks.gather(task and tasks.index(task))[0]) is None:
+            return
+        yield tasks[place]
 
 
 def _run(task: Task, runner: Runner, ranks: Ranks) -> Record | None:
@@ -175,7 +187,7 @@ def _as_group(parts: list[Record], ranks: Ranks) -> Record:
         if not part.outcomes:
             part.phases = [_later(phase, -later_s) for phase in whole.phases]
     for outcome in shared:
-        outcome.group = hosts
+        outcome.kind = "group"
         outcome.columns["node_count"] = len(hosts)
         if bad and outcome.status == "ok":
             outcome.withdraw(f"on {bad[0]}: {bad[1].reason}")

@@ -1,5 +1,6 @@
-"""The energy of a user's program: by phase and domain, and for each unit of its work."""
+"""A user's program: its scaling, and its energy by phase and domain and for each unit of work."""
 
+from heatsoak.report import scaling
 from heatsoak.report.section import Section, Table
 from heatsoak.tables import display
 from heatsoak.tables.frames import Experiment
@@ -9,7 +10,7 @@ _UNITS = {"time": "s", "energy": "J", "uncertainty": "J", "energy_above_idle": "
 
 
 def describe(experiment: Experiment) -> Section:
-    section = Section()
+    section = scaling.describe(experiment)
     _add_phases(section, experiment)
     if "work_metric" in experiment.runs:
         _add_work(section, experiment)

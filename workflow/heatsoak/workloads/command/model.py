@@ -8,7 +8,7 @@ from heatsoak.host.cpus import Topology, format_list
 from heatsoak.store.declaration import Declaration, Metric
 from heatsoak.store.outcomes import Scalar
 from heatsoak.workloads.base import Lane, Pace
-from heatsoak.workloads.command import stream_table
+from heatsoak.workloads.command.readers import READERS
 from heatsoak.workloads.command.settings import CommandSettings
 
 
@@ -31,16 +31,18 @@ class Command(CommandSettings):
         axes = {name: _column(x) for name, x in self._extra.items()}
         env = shlex.join(f"{key}={value}" for key, value in sorted(self.env.items()))
         settings = {"env": env, "inputs": shlex.join(self.inputs), "conda": self.conda}
-        return {**axes, "run": self.run, **{key: x for key, x in settings.items() if x}}
+        counts = {"node_count": self.node_count, "ranks_per_node": self.ranks_per_node}
+        return {**axes, "run": self.run, **{key: x for key, x in (counts | settings).items() if x}}
 
     def declaration(self) -> Declaration:
-        if self.metrics == "stream":
-            own = dict.fromkeys(stream_table.KERNELS, Metric("B/s", ceiling="memory"))
+        axes = {}
+        if isinstance(self.metrics, str):
+            own, axes = dict(READERS[self.metrics].metrics), READERS[self.metrics].axes
         else:
             own = {name: Metric(x.unit, x.better) for name, x in self.metrics.items()}
         own["wall_time" if "time" in own else "time"] = Metric("s", "lower")
         methods = "A program is timed by the host's clock, from its start to its exit."
-        return Declaration(own, methods=methods, stepped=False)
+        return Declaration(own, axes, methods, stepped=False, networked=(self.node_count or 1) > 1)
 
     def pace(self) -> Pace:
         return Pace(warmup_s=0, duration_s=0, batch_s=0)
@@ -64,7 +66,8 @@ class Command(CommandSettings):
 
         cpus = tuple(topology.select(self.cpu_request()[0]))
         details = {"cpu_list": format_list(cpus)}
-        return [[Lane("", "", "", lambda _: Program(self), cpus, details=details)]]
+        spans = bool(self.node_span())
+        return [[Lane("", "", "", lambda _: Program(self), cpus, details=details, spans=spans)]]
 
 
 def _column(typed: object) -> Scalar:

@@ -18,14 +18,15 @@ from itertools import pairwise
 from subprocess import PIPE, STDOUT, Popen
 
 from heatsoak.errors import HeatsoakError, Unavailable
-from heatsoak.host import conda, job_secrets, logs
+from heatsoak.host import conda, job_secrets, launch, logs
 from heatsoak.host.processes import contained, describe_exit
 from heatsoak.host.program_files import Snapshot
 from heatsoak.host.thread_limits import THREAD_LIMITS
 from heatsoak.store import redaction
-from heatsoak.store.outcomes import Figure, Outcome, Phase
+from heatsoak.store.outcomes import Figure, Outcome, Phase, Scalar
 from heatsoak.workloads.base import Load
-from heatsoak.workloads.command import stream_table
+from heatsoak.workloads.command.printed_results import PrintedResults
+from heatsoak.workloads.command.printed_table import Row
 from heatsoak.workloads.command.settings import CommandSettings
 
 KEPT_BYTES = 2**18
@@ -170,7 +171,13 @@ class Program(Load):
         locate(command)
         command.check_files()
         self._command, self._variables = command, environment(command)
-        self._metrics = {} if command.metrics == "stream" else command.metrics
+        self._metrics = {} if isinstance(command.metrics, str) else command.metrics
+        self._table = PrintedResults(command.metrics) if isinstance(command.metrics, str) else None
+        self._launcher: list[str] = []
+        if command.ranks_per_node:
+            self._launcher, self._variables = launch.current().command(
+                command.ranks_per_node, self._variables, program=True
+            )
         patterns = {name: each.pattern for name, each in self._metrics.items()}
         checks = {_check(pattern): pattern for pattern in (*command.expect, *command.reject)}
         self._secrets = command.revealed()[1] + redaction.hide_variables(self._variables)[1]
@@ -178,11 +185,12 @@ class Program(Load):
         self._before = Snapshot([*command.arguments, *command.files], command.search_variables)
         self._packages = conda.packages(command.conda_prefix) if command.conda_prefix else {}
         self._figures: list[Figure] = []
+        self._rows: list[Row] = []
         self._end = 0.0
 
     def run(self, steps: int) -> float:
         options = {"env": self._variables, "stdout": PIPE, "stderr": STDOUT}
-        arguments = self._command.launch
+        arguments = [*self._launcher, *self._command.launch]
         with ThreadPoolExecutor(1) as waiter, ExitStack() as stack:
             start = time.monotonic()
             try:
@@ -193,8 +201,12 @@ class Program(Load):
                 raise HeatsoakError(problem) from error
             for chunk in self._chunks(process, waiter):
                 self._output.add(chunk, time.monotonic())
+                if self._table:
+                    self._table.add(chunk)
         self._output.close()
         if process.returncode:
+            if self._table:  # some exit with 1 after a wrong value, which says more
+                self._table.raise_own_failure()
             # mpirun, for one, ends on a row of dashes.
             lines = reversed(self._output.kept.splitlines())
             last = next((x.strip()[-200:] for x in lines if re.search(r"[^\W_]", x)), "")
@@ -237,8 +249,8 @@ class Program(Load):
         for pattern in self._command.expect:
             if _check(pattern) not in matches:
                 raise HeatsoakError(f"expect: nothing printed matches '{pattern}'")
-        if self._command.metrics == "stream":
-            self._figures = stream_table.figures(self._output.kept)
+        if self._table:
+            self._rows = self._table.rows()
         for name, metric in self._metrics.items():
             if name not in matches:
                 raise HeatsoakError(f"metric {name}: nothing printed matches '{metric.pattern}'")
@@ -261,7 +273,13 @@ class Program(Load):
         if not outcome.figures:
             return
         wall = [replace(x, metric="wall_time") for x in outcome.figures]
-        wall = wall if "time" in self._metrics else outcome.figures
+        wall = wall if "wall_time" in self._command.declaration().metrics else outcome.figures
+        if len(self._rows) == 1:  # then the time and the energy are that row's too
+            self._figures = self._rows[0].figures
+            outcome.columns |= self._columns(self._rows[0])
+            outcome.warnings += self._rows[0].warnings
+        if (ranks := self._command.ranks_per_node or 0) > (cpus := len(os.sched_getaffinity(0))):
+            outcome.warnings.append(f"its {ranks} ranks on a node shared {cpus} CPU(s)")
         # The main figure is the first that has a direction.
         outcome.figures = sorted([*self._figures, *wall], key=lambda figure: not figure.better)
         if work := [name for name, metric in self._metrics.items() if metric.work]:
@@ -277,6 +295,29 @@ class Program(Load):
             outcome.warnings.append("phase lines arrived together; flush the output after each")
         if word := next(filter(_SHELL_WORD.fullmatch, shlex.split(self._command.run)), ""):
             outcome.warnings.append(f"no shell is involved, so the program got {word} as a word")
+
+    def split(self, outcome: Outcome) -> dict[str, list[Outcome]]:
+        """The whole program, which has the time and the energy, and each row of its table."""
+        rows = [
+            replace(
+                outcome,
+                columns=outcome.columns | self._columns(row),
+                figures=list(row.figures),
+                warnings=[*outcome.warnings, *row.warnings],
+                window=None,
+                batches=[],
+            )
+            for row in (self._rows if self._rows[1:] and outcome.figures else ())
+        ]
+        return {"": [outcome, *rows]}
+
+    def _columns(self, row: Row) -> dict[str, Scalar]:
+        """A column of the table may not replace an axis of the same name, such as `size`."""
+        given = self._command.params()
+        return {
+            f"printed_{key}" if key in given and (self._rows[1:] or x != given[key]) else key: x
+            for key, x in row.columns.items()
+        }
 
     def phases(self) -> list[Phase]:
         marks = [(at, self._hidden(name)) for at, name in self._output.marks]

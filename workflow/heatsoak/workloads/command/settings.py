@@ -27,12 +27,14 @@ from heatsoak.host import conda, job_secrets
 from heatsoak.host.program_files import File, Search, sha256
 from heatsoak.store import redaction
 from heatsoak.store.work import Files
-from heatsoak.workloads.base import Workload
+from heatsoak.workloads.base import NodeCount, Span, Workload
 from heatsoak.workloads.command import pipes
-from heatsoak.workloads.fields import AnyCase, Cpus, Model
+from heatsoak.workloads.command.readers import READERS
+from heatsoak.workloads.fields import AnyCase, Count, Cpus, Model
 
 # Other braces, as in JSON, awk's {print $1} or a shell's ${HOME}, are the program's own.
 _PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w-]*\})\}|(?<!\$)\{([A-Za-z_][\w-]*)\}")
+_LAUNCHERS = ("srun", "mpirun", "mpiexec")
 
 
 def _pattern(pattern: str) -> str:
@@ -75,15 +77,16 @@ class PrintedMetric(Model):
     """Whether it counts work done, such as steps, so that the report gives joules for each."""
 
 
-def _stream_or(value: object) -> object:
+def _reader_or(value: object) -> object:
     if isinstance(value, Mapping):
         # Validated here, since pydantic's error for a union names all of its branches.
         return _PATTERNS.validate_python(
             {name: {"pattern": x} if isinstance(x, str) else x for name, x in value.items()}
         )
-    if str(value).strip().lower() != "stream":
-        raise ValueError(r"expected `stream`, or patterns as in {rate: {pattern: 'rate: (\S+)'}}")
-    return "stream"
+    if (name := str(value).strip().lower()) not in READERS:
+        names = ", ".join(f"`{each}`" for each in READERS)
+        raise ValueError(rf"expected {names}, or patterns as in {{rate: 'rate: (\S+)'}}")
+    return name
 
 
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -123,15 +126,20 @@ class CommandSettings(Workload):
     conda: str = ""
     """A conda environment to run in: its folder, or a .yaml file from which to make it."""
     metrics: Annotated[
-        dict[str, PrintedMetric] | Literal["stream"], BeforeValidator(_stream_or)
+        dict[str, PrintedMetric] | Literal["stream", "osu", "nccl-tests", "hpl"],
+        BeforeValidator(_reader_or),
     ] = Field(default_factory=dict)
-    """By name, numbers to read from the output; or `stream`, for the STREAM program's table."""
+    """By name, numbers to read from the output; or the name of a program whose table to read."""
     expect: Patterns = ()
     """A regular expression, or a list of them. The run fails unless its output matches each."""
     reject: Patterns = ()
     """A regular expression, or a list of them. The run fails if its output matches any."""
     markers: bool | None = None
     """Whether the program marks regions for likwid. Without it, heatsoak looks in its files."""
+    node_count: NodeCount | None = None
+    """Under Slurm, how many nodes one run takes. It starts once, and every node is sampled."""
+    ranks_per_node: Annotated[Count, Field(le=10_000)] | None = None
+    """How many ranks heatsoak starts on each node. Without it, `run` may call `srun` itself."""
     _handover: Handover = Handover()
 
     @classmethod
@@ -144,7 +152,8 @@ class CommandSettings(Workload):
         given, used = self._extra, self._used
         for name in sorted(used - given.keys()):
             key = next(x for x in ("run", "env", "inputs") if name in _names(getattr(self, x)))
-            taken = name in ("workload", *type(self).model_fields)
+            fields = type(self).model_fields.keys() - {"node_count", "ranks_per_node"}
+            taken = name in ("workload", *fields)
             fix = "call the axis something else" if taken else f"add `{name}:` with its values"
             raise ValueError(f"`{key}` uses {{{name}}}; {fix}, or write {{{{{name}}}}} for braces")
         for name in given.keys() - used:
@@ -158,6 +167,21 @@ class CommandSettings(Workload):
         ):
             raise ValueError("`run` cannot pass a NUL character to a program")
         return self
+
+    @model_validator(mode="after")
+    def _launched_once(self) -> Self:
+        if self.ranks_per_node and (first := Path(_words(self.run)[0]).name) in _LAUNCHERS:
+            raise ValueError(
+                f"`ranks_per_node` would start {first} once for each rank; remove one of the two"
+            )
+        if (self.node_count or 1) > 1 and "cpus" in self._extra.keys() - self._used:
+            raise ValueError("`node_count` takes whole nodes, so `cpus` cannot confine it")
+        return self
+
+    def node_span(self) -> Span | None:
+        if not (self.node_count or self.ranks_per_node):
+            return None
+        return Span(self.node_count or 1, each_alone=not self.node_count)
 
     @model_validator(mode="wrap")
     @classmethod
@@ -217,12 +241,26 @@ class CommandSettings(Workload):
 
     @property
     def _used(self) -> set[str]:
-        return _used_in(self.run, *self.env.values(), *self.inputs)
+        """The axes of its own that it uses."""
+        counts = self._counts.keys() - self._extra.keys()
+        return _used_in(self.run, *self.env.values(), *self.inputs) - counts
+
+    @property
+    def _counts(self) -> dict[str, int]:
+        """The placeholders that follow from its nodes and ranks."""
+        counts: dict[str, int] = {}
+        nodes = self.node_count or 1
+        if self.node_span():
+            counts |= {"node_count": nodes, "nodes": nodes}
+        if self.ranks_per_node:
+            counts |= {"ranks_per_node": self.ranks_per_node, "ranks": nodes * self.ranks_per_node}
+        return counts
 
     def _fill(self, text: str) -> str:
         if "{" not in text:
             return text
-        return _PLACEHOLDER.sub(lambda match: match[1] or str(self._extra[match[2]]), text)
+        values = self._counts | self._extra
+        return _PLACEHOLDER.sub(lambda match: match[1] or str(values[match[2]]), text)
 
     @property
     def arguments(self) -> list[str]:
