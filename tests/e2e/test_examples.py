@@ -12,7 +12,8 @@ EXAMPLES = [
 ]
 SHORT = {"duration": "400ms", "warmup": "100ms", "repeats": 1, "cooldown": 0, "memory": "2%"}
 SHORT |= {"up": "100ms", "down": "100ms"}
-NOT_HERE = ("targets", "sync", "max_temperature")  # a virtual CPU has no thermometer
+NOT_HERE = ("targets", "node_count", "sync", "max_temperature")  # a virtual CPU has no thermometer
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
 def shortened(node, key=None):
@@ -32,7 +33,7 @@ def test_a_shortened_example_is_planned_without_a_gpu(example, tmp_path):
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_an_example_runs(example, tmp_path):
     config = shortened(yaml.safe_load(example.read_text()))
-    project = Project.made(tmp_path, yaml.safe_dump(config))
+    project = Project.made(tmp_path, yaml.safe_dump(config), env=AS_ROOT)
     if "baseline" in config:
         project.snakemake("--config", f"campaign={config['baseline']}")
     project.snakemake()

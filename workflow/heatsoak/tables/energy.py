@@ -104,7 +104,7 @@ class RunEnergy:
         rows = []
         for phase in self._record.phases:
             if phase.end > phase.start:
-                rows += [*(domain.row(phase) for domain in self._domains), self._total(phase)]
+                rows += [*(domain.row(phase) for domain in self._domains), self.total(phase)]
         return rows
 
     def figures(self, outcome: Outcome) -> list[Figure]:
@@ -115,11 +115,13 @@ class RunEnergy:
         sensed = sensed_device(self._record, device_id)
         is_slice = sensed != device_id
         if not device_id:
-            row = self._total(window)
+            row = self.total(window)
         elif device_id == "cpu":
-            row = _sum(window, [each.row(window) for each in self._of_part("cpu")])
+            row = add_up(window, [each.row(window) for each in self._of_part("cpu")])
         else:
-            row = _sum(window, [each.row(window) for each in self._domains if each.name == sensed])
+            row = add_up(
+                window, [each.row(window) for each in self._domains if each.name == sensed]
+            )
         if row.energy is None and not row.reason:
             row = replace(row, reason=self._why_unmeasured(device_id))
         if is_slice:
@@ -155,6 +157,10 @@ class RunEnergy:
                 found.append(Figure(per_joule(rate), value, unit, "higher", obstacle or note))
         return found
 
+    def counted_parts(self) -> list[str]:
+        """The part that each domain of the total covers."""
+        return [each.part for each in self._domains if each.in_total]
+
     def _shares_cpus(self, outcome: Outcome, window: Phase) -> bool:
         return any(
             other.device_id == "cpu"
@@ -177,9 +183,9 @@ class RunEnergy:
                 return f"no power sensor can be read ({each.meters[0].channel.reason})"
         return f"no power sensor {'of its own ' if device_id else ''}was sampled"
 
-    def _total(self, phase: Phase) -> DomainEnergy:
+    def total(self, phase: Phase) -> DomainEnergy:
         counted = [each for each in self._domains if each.in_total]
-        total = _sum(phase, [each.row(phase) for each in counted])
+        total = add_up(phase, [each.row(phase) for each in counted])
         if not counted:
             return replace(total, reason=self._why_unmeasured(""))
         scope = " + ".join(each.name for each in counted)
@@ -319,7 +325,7 @@ def _lacks(counted: Sequence[_Domain], unread: _Domain) -> bool:
     return unread.part == "gpu"
 
 
-def _sum(phase: Phase, rows: Sequence[DomainEnergy]) -> DomainEnergy:
+def add_up(phase: Phase, rows: Sequence[DomainEnergy]) -> DomainEnergy:
     if len(rows) == 1:
         return replace(rows[0], domain=TOTAL, in_total=False)
 

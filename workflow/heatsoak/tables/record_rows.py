@@ -18,7 +18,7 @@ from heatsoak.store.declaration import Declaration
 from heatsoak.store.outcomes import Count, Figure, Outcome, Pair, Scalar
 from heatsoak.store.records import Record
 from heatsoak.store.work import Work
-from heatsoak.tables import arrow, display, energy, peaks, ports, samples, telemetry
+from heatsoak.tables import arrow, display, energy, group_energy, peaks, ports, samples, telemetry
 from heatsoak.tables.display import Row
 from heatsoak.tables.frames import KEYS, NAMES
 
@@ -122,10 +122,16 @@ def joined(parts: list[Rows]) -> Rows:
 
 
 def _add(record: Record, found: dict[str, list[Sequence[Any]]]) -> None:
-    place, readings = len(found["records"]), samples.series(record)
+    place = len(found["records"])
     declaration = DECLARATION.dump_json(record.declaration).decode()
     found["records"].append((record.workload, declaration, _facts(record), _unread(record)))
-    meters = energy.RunEnergy(record) if record.trace.channels else None
+    for each in (record, *record.nodes):
+        _add_runs(each, place, found)
+
+
+def _add_runs(record: Record, place: int, found: dict[str, list[Sequence[Any]]]) -> None:
+    readings = samples.series(record)
+    meters = group_energy.of(record) if record.outcomes else None
     if meters:
         found["energy"] += [(len(found["runs"]), *vars(x).values()) for x in meters.by_phase()]
     for run, outcome in enumerate(record.outcomes, start=len(found["runs"])):
@@ -207,19 +213,26 @@ def _run(record: Record, outcome: Outcome) -> Row:
 
 
 def _facts(record: Record) -> str:
+    return _json([(x.host, *fact) for x in record.nodes or [record] for fact in _own_facts(x)])
+
+
+def _own_facts(record: Record) -> list[tuple[str, str, Scalar]]:
     found: list[tuple[str, str, Scalar]] = [
         (device_id, *fact) for device_id, facts in record.facts.items() for fact in facts.items()
     ]
     for outcome in record.outcomes:
         if outcome.model and "model" not in record.facts.get(outcome.device_id, {}):
             found.append((_device_id(outcome), "model", outcome.model))
-    return _json([(record.host, *fact) for fact in found])
+    return found
 
 
 def _unread(record: Record) -> str:
     """The sensors that could not be read."""
-    found = {(x.quantity, x.reason) for x in record.trace.channels if x.reason}
-    return _json([(record.host, *each) for each in sorted(found | record.trace.absent.items())])
+    found = set()
+    for node in record.nodes or [record]:
+        found |= {(node.host, x.quantity, x.reason) for x in node.trace.channels if x.reason}
+        found |= {(node.host, *each) for each in node.trace.absent.items()}
+    return _json(sorted(found))
 
 
 def _device_id(outcome: Outcome) -> str:
