@@ -1,0 +1,1 @@
+"""Latency and bandwidth between the nodes of a target."""

@@ -1,0 +1,84 @@
+"""Latency and bandwidth between the nodes of a target."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+from heatsoak.devices import gpus
+from heatsoak.errors import Unavailable
+from heatsoak.host import group
+from heatsoak.host.cpus import Topology
+from heatsoak.store.declaration import Axis, Declaration, Metric
+from heatsoak.workloads.base import Lane, Load, Pace, Span, Workload, group_lane
+from heatsoak.workloads.network import schedule
+from heatsoak.workloads.network.settings import LONG_WINDOW_S, WINDOW, Settings
+
+_USUAL_RATE = 1e9
+"""In B/s, for the estimates of a plan."""
+_START_S, _RESTARTS, _MOST_GPUS = 15, 24, 8
+
+
+class Network(Settings, Workload):
+    """Each node of a target sends to each other node through MPI. Gives `latency` or `bandwidth`
+    for each sender (`host`) and receiver (`peer`)."""
+
+    name = "network"
+    declares = Declaration(
+        metrics={"bandwidth": Metric("B/s"), "latency": Metric("s", "lower")},
+        axes={"size": Axis("B", "size of a message"), "link_timeout": Axis("s")},
+        methods="Nodes met in rounds of pairs, in each direction, and slow pairs were retested "
+        "alone. Latency is half a round trip. Bandwidth is from windows of up to "
+        f"{WINDOW} messages, each window acknowledged.",
+        networked=True,
+    )
+
+    _nodes: int = 2
+
+    def node_span(self) -> Span:
+        return Span(by_node=True)
+
+    def across(self, nodes: int) -> Self:
+        copy = self.model_copy()
+        copy._nodes = nodes
+        return copy
+
+    def pace(self) -> Pace:
+        return Pace(0, 0, 0)
+
+    def _turns(self) -> int:
+        return 2 * schedule.round_count(self._nodes, self.round_count)
+
+    def expected_s(self) -> float:
+        return _START_S + self._turns() * (self.pair_s(_USUAL_RATE) + LONG_WINDOW_S)
+
+    def timeout_s(self) -> float:
+        """It allows for a slow link in every round, all retests, and several dead nodes."""
+        turns = self._turns() + schedule.RETESTS_PER_NODE * self._nodes
+        slow_s = 2 * self.pair_s(_USUAL_RATE / 10) + 10 * LONG_WINDOW_S
+        dead_s = min(_RESTARTS, self._turns()) * (self.pair_timeout_s() + _START_S)
+        return 120 + (turns * slow_s + dead_s) * (_MOST_GPUS if self.device == "gpu" else 1)
+
+    def cpu_request(self) -> tuple[str, int]:
+        return self.cpus, 1
+
+    def rounds(self, topology: Topology) -> list[list[Lane]]:
+        if len(group.nodes()) < 2:
+            raise Unavailable(
+                "network needs two nodes or more; give it a target with `nodes:`, and use "
+                "`--profile slurm`"
+            )
+        cpus = topology.pick(*self.cpu_request())
+        if self.device == "cpu":
+            return [[group_lane(topology.model, partial(self._set_up, cpus, None), cpus)]]
+        lanes = {
+            gpu.ordinal: group_lane(gpu.model, partial(self._set_up, cpus, gpu.ordinal), cpus)
+            for gpu in gpus.select(self.device)
+        }
+        return [[replace(lane, columns={"rail": rail})] for rail, lane in lanes.items()]
+
+    def _set_up(self, cpus: tuple[int, ...], gpu: int | None, stack: ExitStack) -> Load:
+        from heatsoak.workloads.network.rank import Rank
+        from heatsoak.workloads.network.tournament import Tournament
+
+        return Tournament(self, partial(group.started, partial(Rank, self, gpu), cpus=cpus), stack)

@@ -1,0 +1,165 @@
+"""Plays the rounds on a group of ranks, and keeps a dead link from stopping the rest."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from operator import methodcaller
+from typing import Any
+
+from heatsoak.errors import HeatsoakError
+from heatsoak.host.group import Group
+from heatsoak.store.outcomes import Outcome, Pair
+from heatsoak.workloads.base import Load
+from heatsoak.workloads.network import schedule
+from heatsoak.workloads.network.rank import Rank, Transfer
+from heatsoak.workloads.network.schedule import Route
+from heatsoak.workloads.network.settings import Settings
+
+_CUT_OFF_AFTER = 3
+"""A node plays no more once it has failed this many working partners in a row."""
+
+
+class Tournament(Load):
+    """Its one step is the whole tournament.
+
+    Ranks on a dead link stay inside MPI for ever, or MPI ends them all. So after any failure, all
+    ranks are started anew.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        start: Callable[[], AbstractContextManager[Group[Rank]]],
+        stack: ExitStack,
+    ) -> None:
+        self._settings, self._start = settings, start
+        self._running = stack.enter_context(ExitStack())
+        self._group: Group[Rank] | None = None
+        self._names = [place.node for place in self._ranks().places]
+        self._devices = self._ranks().all(Rank.device)
+        self._rounds = list(schedule.rounds(len(self._names), settings.round_count))
+        self.first: dict[Route, Pair] = {}
+        self.retested: dict[Route, Pair] = {}
+        self._working: set[int] = set()
+        """The nodes that have reached a partner."""
+        self._failed_with: dict[int, set[int]] = defaultdict(set)
+        """By node, the partners that it has failed since it last reached one."""
+
+    def run(self, steps: int) -> float:
+        began = time.monotonic()
+        for routes in self._rounds:
+            self._play_round(routes)
+        ok = {route: pair for route, pair in self.first.items() if pair.status == "ok"}
+        for route in schedule.retests({route: _cost(pair) for route, pair in ok.items()}):
+            if not any(map(self._cut_off, route)):
+                self.retested[route] = self._play([route])[route]._replace(alone=True)
+        return time.monotonic() - began
+
+    def verify(self) -> None:
+        """Each receiver has checked its payloads. A wrong one fails its pair, and not the run."""
+
+    def split(self, outcome: Outcome) -> dict[str, list[Outcome]]:
+        pairs: list[list[Pair]] = [[] for _ in self._names]
+        for first, second in (route for routes in self._rounds for route in routes):
+            for route in (first, second), (second, first):
+                found = self.first.get(route) or self._untried(route, "the run ended before it")
+                pairs[route[0]].append(found)
+        for (sender, _), pair in self.retested.items():
+            pairs[sender].append(pair)
+        outcomes = [
+            replace(device, columns=dict(outcome.columns), window=outcome.window, pairs=own)
+            for device, own in zip(self._devices, pairs, strict=True)
+        ]
+        for each in outcomes:
+            each.status, each.reason = outcome.status, outcome.reason
+        # The harness has watched only the first node.
+        outcomes[0].details |= outcome.details
+        outcomes[0].warnings += outcome.warnings
+        return {name: [each] for name, each in zip(self._names, outcomes, strict=True)}
+
+    def _play_round(self, routes: list[Route]) -> None:
+        for route in routes:
+            if gone := [self._names[node] for node in route if self._cut_off(node)]:
+                reason = f"{gone[0]} had failed to reach {_CUT_OFF_AFTER} working nodes"
+                self.first |= {x: self._untried(x, reason) for x in (route, route[::-1])}
+        self.first |= self._play([route for route in routes if route not in self.first])
+        for route in routes:
+            # Every message needs an answer, so a link that is dead one way is dead both ways.
+            if (pair := self.first[route]).status == "dead":
+                self.first[route[::-1]] = pair._replace(peer=self._names[route[0]])
+        self.first |= self._play([x[::-1] for x in routes if x[::-1] not in self.first])
+
+    def _play(self, routes: list[Route]) -> dict[Route, Pair]:
+        """These routes at once."""
+        settings = self._settings
+        greeted, silent = self._ask("greet", routes, settings.link_timeout)
+        measured, broken = self._ask("transfer", list(greeted), settings.pair_timeout_s())
+        found = {route: self._result(route, *ends) for route, ends in measured.items()}
+        for route, reason in (silent | broken).items():
+            found[route] = Pair(self._names[route[1]], "dead", reason=reason)
+        for route in routes:
+            for node, partner in route, route[::-1]:
+                if route in measured:
+                    self._working.add(node)
+                    self._failed_with[node].clear()
+                else:
+                    self._failed_with[node].add(partner)
+        return found
+
+    def _ask(
+        self, method: str, routes: list[Route], timeout_s: float
+    ) -> tuple[dict[Route, list[Any]], dict[Route, str]]:
+        """Call both ends of each route. Returns their answers, and why the other routes failed."""
+        if not routes:
+            return {}, {}
+        calls = {sender: methodcaller(method, receiver, True) for sender, receiver in routes}
+        calls |= {receiver: methodcaller(method, sender, False) for sender, receiver in routes}
+        ranks, began = self._ranks(), time.monotonic()
+        answers = ranks.ask(calls, timeout_s)
+        timed_out = time.monotonic() - began >= timeout_s
+        done, failed = {}, {}
+        for route in routes:
+            ends = [answers[node] for node in route]
+            if errors := [str(end) for end in ends if isinstance(end, HeatsoakError)]:
+                failed[route] = errors[0]
+            else:
+                done[route] = ends
+        if failed:
+            self._group = None
+            self._running.close()
+        if not failed or timed_out or len(routes) == 1:
+            return done, failed
+        # MPI may have ended all ranks for one pair's fault. Halving the suspects finds that pair.
+        suspects, failed = list(failed), {}
+        for half in suspects[::2], suspects[1::2]:
+            more_done, more_failed = self._ask(method, half, timeout_s)
+            done |= more_done
+            failed |= more_failed
+        return done, failed
+
+    def _ranks(self) -> Group[Rank]:
+        self._group = self._group or self._running.enter_context(self._start())
+        return self._group
+
+    def _cut_off(self, node: int) -> bool:
+        return len(self._failed_with[node] & self._working) >= _CUT_OFF_AFTER
+
+    def _result(self, route: Route, sent: Transfer, received: Transfer) -> Pair:
+        size = self._settings.size
+        pair = Pair(self._names[route[1]], sent_bytes=sent.sent_bytes)
+        if received.wrong_bytes:
+            reason = f"{received.wrong_bytes} of {size} bytes arrived wrong"
+            return pair._replace(status="wrong_payload", reason=reason)
+        if self._settings.gives_latency:
+            return pair._replace(latency=sent.message_s)
+        return pair._replace(bandwidth=size / sent.message_s)
+
+    def _untried(self, route: Route, reason: str) -> Pair:
+        return Pair(self._names[route[1]], "not_measured", reason=reason)
+
+
+def _cost(pair: Pair) -> float:
+    """The seconds for a message, or for a byte."""
+    return 1 / pair.bandwidth if pair.bandwidth else pair.latency or 0.0
