@@ -14,7 +14,6 @@ from heatsoak.store.work import Work
 DECLARATION = Declaration(
     {"bandwidth": Metric("B/s"), "latency": Metric("s", "lower")},
     {"size": Axis("B")},
-    networked=True,
 )
 RATE, PAYLOAD = 25e9, 2**26
 DEAD, WRONG, UNTRIED, UNPLANNED = -1, -2, -3, -4

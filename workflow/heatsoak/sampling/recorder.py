@@ -18,7 +18,7 @@ from heatsoak.errors import HeatsoakError
 from heatsoak.host import child
 from heatsoak.host.processes import describe_exit
 from heatsoak.sampling.sensors import START_S
-from heatsoak.sampling.sensors.quantities import CATEGORIES, NETWORK
+from heatsoak.sampling.sensors.quantities import WITHIN_NODE
 from heatsoak.store import readings
 from heatsoak.store.outcomes import Scalar
 from heatsoak.store.readings import DTYPE, Readings
@@ -43,7 +43,7 @@ class Recorder:
         interval_s: float,
         *,
         devices: Iterable[str] | None = None,
-        categories: Iterable[str] = frozenset(CATEGORIES) - {NETWORK},
+        categories: Iterable[str] = WITHIN_NODE,
         idle_s: float = 1.0,
         spool: Path | None = None,
         root: Path = Path("/"),

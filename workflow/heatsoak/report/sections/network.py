@@ -1,6 +1,7 @@
 """Results between hosts: the node-by-node matrix, and each node's rate beside its port's."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,7 @@ def describe(experiment: Experiment) -> Section | None:
         section.plots.append(_plot_matrix(matrix, f"{matrix.metric}-matrix{suffix}"))
         section.tables.append(_slowest_pairs(matrix))
         if matrix.metric == "bandwidth":
-            section.plots.append(_plot_nodes(matrix, own, f"nodes{suffix}"))
+            section.plots.append(_plot_nodes(matrix, own, f"ports{suffix}"))
             section.tables.append(_node_table(matrix, own))
             nodes.append(own.assign(label=matrix.label))
     if nodes:
@@ -92,15 +93,13 @@ def _plot_matrix(matrix: Matrix, name: str) -> Plot:
 
     values = grid(cells["value"].agg("min" if higher else "max")) / scale
     broken = grid(cells["status"].max() >= "dead") == 1
-    drawing, ax = style.figure(height=min(7.4, 3.2 + 0.25 * len(side)))
+    drawing, ax = style.figure(height=min(7.4, 2 + 0.3 * len(side)))
     # The slowest are the darkest. From zero, so that noise does not look like a fault.
     colours = ListedColormap(colormaps["Blues_r" if higher else "Blues"](np.linspace(0.1, 0.9)))
-    top = np.nanmax(values, initial=1e-9)
-    if not higher:  # one very slow pair would hide the rest
-        top = np.fmin(top, 4 * rows["value"].median() / scale)
-    image = ax.imshow(values, colours.with_extremes(bad=_UNMEASURED), vmin=0, vmax=top)
-    image.set_interpolation("nearest")
-    ax.imshow(np.where(broken, 1, np.nan), ListedColormap([_BROKEN]), interpolation="nearest")
+    top = np.nanmax(values, initial=1e-9) if higher else 3 * rows["value"].median() / scale
+    look: Any = {"aspect": "auto", "interpolation": "nearest"}
+    image = ax.imshow(values, colours.with_extremes(bad=_UNMEASURED), vmin=0, vmax=top, **look)
+    ax.imshow(np.where(broken, 1, np.nan), ListedColormap([_BROKEN]), **look)
     if len(side) <= _MOST_NUMBERED:
         for row, column in np.argwhere(~np.isnan(values)):
             value = values[row, column]
@@ -123,7 +122,7 @@ def _name_hosts(axis: Axis, hosts: list[str], label: str) -> None:
     step = math.ceil(len(hosts) / _MOST_NAMES)
     axis.set_ticks(range(0, len(hosts), step), [style.text(x, 20) for x in hosts[::step]])
     axis.set_label_text(label)
-    if axis.axis_name == "x" and len(hosts) > 4:  # type: ignore[attr-defined]
+    if axis.axis_name == "x" and len(hosts) > 8:  # type: ignore[attr-defined]
         axis.set_tick_params(labelrotation=90)
 
 

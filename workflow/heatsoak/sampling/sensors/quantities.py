@@ -5,7 +5,7 @@ from typing import Any
 from heatsoak.store.traces import Channel
 
 NETWORK = "network"
-"""The category of the sensor `ports`. A job reads it only if it sends between hosts."""
+"""The category of the sensor `ports`. A job reads it only if its runs span nodes."""
 # By category, the unit of each quantity. A name that ends in _ is followed by an idle state.
 CATEGORIES: dict[str, dict[str, str]] = {
     "general": {
@@ -111,6 +111,7 @@ CATEGORIES: dict[str, dict[str, str]] = {
         "xid": "",
     },
 }
+WITHIN_NODE = frozenset(CATEGORIES) - {NETWORK}
 _NOT_COUNTS = {"remap_pending", "remap_failed", "xid"}  # two flags and a code
 _COUNTERS = {"energy", "interrupts", "thermal_throttle_events", *CATEGORIES["errors"]} - _NOT_COUNTS
 _COUNTERS |= CATEGORIES[NETWORK].keys() - {"port_rate"}

@@ -142,14 +142,16 @@ class _Judge:
         return check._replace(verdict=Verdict.NOT_JUDGED, reason=reason)
 
     def paths(self) -> Iterator[Check]:
-        wrong, rest, bounds = self._wrong, self._pairs[self._found.rest], self._found.path
+        wrong, bounds = self._wrong, self._found.path
+        rest = pair_rule.unexplained(self._pairs, self._found.hosts)
+        untried = pair_rule.unexplained(self._untried, self._found.hosts)
         for role, hosts in self._corrupting.items():
             wrong = wrong[~wrong[role].isin(hosts)]
         sound, count = rest[rest["speed"] >= bounds.fail], len(self._names)
         for rows, verdict, what in (
             (wrong, Verdict.FAIL, "a wrong payload"),
             (rest[rest["speed"] == 0], Verdict.FAIL, "a dead path"),
-            (self._untried, Verdict.NOT_MEASURED, "no result"),
+            (untried, Verdict.NOT_MEASURED, "no result"),
         ):
             for block in pair_rule.blocks(rows, sound, count):
                 why = display.one_line(block.pairs["reason"].iloc[0])

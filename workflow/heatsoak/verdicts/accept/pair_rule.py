@@ -29,6 +29,7 @@ _MOST_HOPS = 3
 _MOST_SLOW = 0.25
 # Three slow hosts among eleven with consecutive names may share a switch.
 _SLOW_NEIGHBOURS, _NEIGHBOURS = 3, 11
+_FEW_PAIRS = 8
 _DEAD = 1e-300
 
 
@@ -53,8 +54,6 @@ class Diagnosis(NamedTuple):
     path: Bounds
     best: float
     """The speed of a sound host's best pair."""
-    rest: Flags
-    """The pairs that no host explains."""
 
 
 def diagnose(
@@ -72,9 +71,12 @@ def diagnose(
     even = not (others["first"] < path.fail).mean() > _MOST_SLOW
 
     for role, own in hosts.items():
-        behind = own["best"] < best.fail
+        # Behind a slow uplink, a host's best is the best of few pairs, and so is a little low too.
+        uneven = own["median"] / own["best"] < path.fail / best.reference
+        all_slow = by_hops | ~uneven | (own["best"] < path.fail)
+        behind = all_slow & (own["best"] < best.fail)
         failing = behind & (own["median"] < host.fail)
-        suspect = slow[role] & (own["median"] < host.suspect)
+        suspect = all_slow & slow[role] & (own["median"] < host.suspect)
         # A partner shows where the fault lies only if it is sound with another host.
         sound = (hosts[ROLES[role]]["best"] >= best.fail).to_numpy()
         witnesses = np.bincount(pairs[role], sound[pairs[ROLES[role]]], count)
@@ -98,13 +100,19 @@ def diagnose(
         own["verdict"] = np.select(list(verdicts.values()), list(verdicts), Verdict.PASS)
         own["doubt"], own["explained"] = doubt, failing & (witnesses >= 2)
 
-    rest = ~_involving(pairs, {role: own["explained"].to_numpy() for role, own in hosts.items()})
+    rest = unexplained(pairs, hosts)
     for role, own in hosts.items():
         # A partner's fault says nothing about this host.
-        left = pairs[rest].groupby(role)["speed"].median()
+        left = rest.groupby(role)["speed"].median()
         own["median"] = own["median"].where(own["explained"], left)
         own.loc[own["median"].isna(), "verdict"] = Verdict.NOT_MEASURED.value
-    return Diagnosis(hosts, host, path, best.reference, rest)
+    return Diagnosis(hosts, host, path, best.reference)
+
+
+def unexplained(pairs: pd.DataFrame, hosts: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """The pairs of which neither end is at fault, given `Diagnosis.hosts`."""
+    at_fault = {role: own["explained"].to_numpy() for role, own in hosts.items()}
+    return pairs[~_involving(pairs, at_fault)]
 
 
 def _involving(pairs: pd.DataFrame, hosts: dict[str, Flags]) -> Flags:
@@ -126,8 +134,11 @@ def _noise(pairs: pd.DataFrame) -> float:
     ends = alive[list(ROLES)].to_numpy(np.int64)
     both = np.log(alive["first"]).groupby(ends.min(axis=1) << 32 | ends.max(axis=1))
     apart = (both.max() - both.min())[both.size() > 1]
-    # For normal noise, a quarter of the differences are below 0.45 standard deviations.
-    return float(apart.quantile(0.25, "lower")) / 0.45 if len(apart) > 2 else 0.0
+    if len(apart) < 3:
+        return 0.0
+    # For normal noise, a quarter of the differences are below 0.45 standard deviations. From few
+    # pairs that may be far too high, which would hide a slow host.
+    return float(apart.quantile(0.25, "lower")) / 0.45 * len(apart) / (len(apart) + _FEW_PAIRS)
 
 
 def _best_bounds(hosts: pd.DataFrame, noise: float, by_hops: bool, rules: Accept) -> Bounds:

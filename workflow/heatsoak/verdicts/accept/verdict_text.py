@@ -87,7 +87,7 @@ def _findings(verdicts: Verdicts, action: Action) -> Iterator[Sentence]:
         alike[own[0].verdict, reasons(own), likely_cause(own)].append(each)
     for (verdict, reason, cause), devices in alike.items():
         why = f"{reason}. Likely cause: {cause}." if cause else f"{reason.rstrip('.')}."
-        many = len(devices) > _MOST_ALIKE and all(each.kind == "node" for each in devices)
+        many = len(devices) > _MOST_ALIKE and all(x.kind in ("node", "cpu") for x in devices)
         paths = devices[0].kind == "path"
         if many or (verdict in (Verdict.NOT_MEASURED, Verdict.NOT_JUDGED) and not paths):
             who = _name(devices[0])
