@@ -157,7 +157,7 @@ def _prometheus(found: Findings) -> str:
 def _gauge(name: str, meaning: str, samples: Iterable[tuple[str, float]]) -> list[str]:
     """A value that is missing has no sample."""
     name = f"heatsoak_{name}"
-    lines = [f"{name}{{{key}}} {value:.15g}" for key, value in samples if math.isfinite(value)]
+    lines = [f"{name}{{{key}}} {float(value)}" for key, value in samples if math.isfinite(value)]
     return [f"# HELP {name} {meaning}", f"# TYPE {name} gauge", *lines] if lines else []
 
 

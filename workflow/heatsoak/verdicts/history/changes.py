@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from heatsoak.verdicts.compare.significance import DRIFT, Array, Indices, Verdict
+from heatsoak.verdicts.compare.significance import DRIFT, FALSE_DEVICES, Array, Indices, Verdict
 from heatsoak.verdicts.history import drift as drifts
 from heatsoak.verdicts.history.drift import Drift, Wander
 
@@ -26,7 +26,6 @@ _MOST_SHAPES = 8
 _PRICE = 10  # in squared standard errors
 _SLOWEST = Wander(1.0, 0.9)
 _WANDER_KNOWN = 64  # hosts
-_CLEAR = 3.5  # standard errors, for a device's part in a change that is already established
 
 
 class Like(NamedTuple):
@@ -79,6 +78,8 @@ def find(groups: Sequence[Like], min_effect: float, drift: float = DRIFT) -> lis
 def _courses(
     like: Like, min_effect: float, assumed: float, series: int, groups: int
 ) -> Iterator[Course]:
+    from scipy import special
+
     gains = like.results * (1 if like.higher else -1)
     count, measured = gains.shape[1], np.isfinite(gains)
     hosts = np.array([len(set(like.host[column])) for column in measured.T])
@@ -101,12 +102,13 @@ def _courses(
     lags = np.arange(1.0, max(2, count))
     spread = np.average(drift.wander.variogram(lags), weights=lags[::-1])
     about_level = drift._replace(variance=drift.variance * float(spread))
+    clear = -special.ndtri(FALSE_DEVICES / series)
     for gain in gains:
         own = gain - shared
         fit = (_fit if hosts.max() >= _WANDER_KNOWN else _doubting_fit)(own, drift, series)
         _, squares, df = _levels(own[fit.campaigns], fit.campaigns, fit.shapes, count)
         fit = fit._replace(shapes=sorted({*fit.shapes, *fleet_shapes}))
-        course = _judge(gain, own + fleet_level, fit, min_effect, like.higher)
+        course = _judge(gain, own + fleet_level, fit, min_effect, like.higher, clear)
         yield Course(*course, _enlarged(*about_level.given(squares, df)), shared_drift)
 
 
@@ -204,9 +206,12 @@ def _levels(
 
 
 def _judge(
-    gain: Array, calmed: Array, fit: _Fit, min_effect: float, higher: bool
+    gain: Array, calmed: Array, fit: _Fit, min_effect: float, higher: bool, clear: float
 ) -> tuple[Verdict, float, float, int | None, bool, Array]:
-    """The first fields of a `Course`. `calmed` is `gain` without the fleet's shared drift."""
+    """The first fields of a `Course`. `calmed` is `gain` without the fleet's shared drift.
+
+    A device has its part in a change of the fleet only if that is `clear` standard errors.
+    """
     count, campaigns, sign = len(gain), fit.campaigns, 1 if higher else -1
     values = gain[campaigns]
     level, _, _ = _levels(values, campaigns, fit.shapes, count)
@@ -229,7 +234,7 @@ def _judge(
             first = crossed = int(np.flatnonzero(~moved)[-1]) + 1
             while first > 1 and way * (level[first - 1] - level[first - 2]) > 0:
                 first -= 1
-            if way * _t(calmed, fit, start) < _CLEAR:
+            if way * _t(calmed, fit, start) < clear:
                 verdict = "inconclusive"
             before, after = np.exp(sign * level[[start, -1]])
             return verdict, before, after, int(campaigns[first]), first < crossed, fitted
@@ -238,7 +243,10 @@ def _judge(
     lower = campaigns[away & (level < level[-1])]
     steady = values[~away]
     recent = int(np.clip(len(steady) // 2, 1, LASTING))
-    old, new = np.median(steady[:-recent] if len(steady) > 1 else steady), steady[-recent:].mean()
+    old, new = (
+        np.median(steady[:-recent] if len(steady) > 1 else steady),
+        np.median(steady[-recent:]),
+    )
     if exceeds(values[-1] - old, max(_SUSPECT, min_effect)):
         before, after = np.exp(sign * np.array([old, values[-1]]))
         return "inconclusive", before, after, None, False, fitted
