@@ -48,6 +48,7 @@ def test_a_slow_host_and_a_wrong_one_fail():
 def test_nccl_tests_names_its_hosts():
     runs = imported(a=nccl(), b=nccl(hosts=["n1", "n1", "n2", "n2"])).runs
     assert set(zip(runs["host"], runs["node_count"], strict=True)) == {("n1", 1), ("n[1-2]", 2)}
+    assert set(runs["kind"]) == {"node", "group"}
 
 
 def test_logs_that_may_be_of_different_operations_are_no_peers():

@@ -6,7 +6,9 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from heatsoak.devices import vendors
 from heatsoak.devices.context import Context
+from heatsoak.devices.hip import rocm
 from heatsoak.devices.native import Argument, Call, symbol, words
 from heatsoak.errors import Unavailable
 
@@ -21,6 +23,8 @@ class _UniqueId(ctypes.Structure):
 @cache
 def _library() -> Any:
     """The site's NCCL comes before the wheel's, since it may be built for the site's network."""
+    if vendors.current() is vendors.AMD:
+        return rocm.library("rccl")
     with suppress(OSError):
         return ctypes.CDLL(_FILE)
     try:
@@ -47,7 +51,7 @@ def _explain(status: int) -> str:
 def library_name() -> str:
     """Such as 'NCCL 2.28.9'."""
     call("ncclGetVersion", version := words(0))()
-    name = "NCCL"
+    name = "RCCL" if vendors.current() is vendors.AMD else "NCCL"
     return f"{name} {version[0] // 10000}.{version[0] // 100 % 100}.{version[0] % 100}"
 
 

@@ -7,7 +7,7 @@ from ClusterShell.NodeSet import NodeSet
 from heatsoak.compat.importers import labels
 from heatsoak.store.declaration import Declaration
 from heatsoak.store.imported import Run, Source
-from heatsoak.store.outcomes import Outcome
+from heatsoak.store.outcomes import Kind, Outcome
 from heatsoak.workloads.command import hpl_table, nccl_table, osu_table
 from heatsoak.workloads.command.printed_table import Reader, Row
 from heatsoak.workloads.command.readers import READERS
@@ -28,15 +28,14 @@ def runs(source: Source) -> Iterator[Run]:
 
 
 def _run(program: str, reader: Reader, row: Row, host: str) -> Run:
-    outcome = Outcome("", "node", figures=row.figures, warnings=row.warnings)
+    kind: Kind = "group" if len(row.hosts) > 1 else "node"
+    outcome = Outcome("", kind, kind=kind, figures=row.figures, warnings=row.warnings)
     if row.failure:
         outcome.status, outcome.reason, outcome.figures = "failed", row.failure, []
         outcome.wrong_values = row.wrong_values
     params = dict(row.columns)
     if row.hosts:
         host, params["node_count"] = str(NodeSet.fromlist(row.hosts)), len(row.hosts)
-    if len(row.hosts) > 1:
-        outcome.group = list(row.hosts)
     if row.is_unnamed:  # so that it is no other file's repeat or peer
         params["file"] = ""
     declaration = Declaration(reader.metrics, reader.axes, stepped=False)

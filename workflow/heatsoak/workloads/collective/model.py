@@ -34,7 +34,7 @@ class Collective(Workload):
     name = "collective"
     declares = Declaration(
         metrics={"bus_bandwidth": Metric("B/s"), "bandwidth": Metric("B/s")},
-        axes={"size": Axis("B", "size of the larger buffer")},
+        axes={"size": Axis("B", "larger buffer")},
         methods="A collective's bandwidth is its size over its time. Its bus bandwidth is that "
         "times 2(n-1)/n for an all-reduce among n ranks, 1 for a broadcast, and otherwise (n-1)/n.",
         networked=True,

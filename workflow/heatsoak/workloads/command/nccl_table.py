@@ -11,7 +11,7 @@ from heatsoak.workloads.command.printed_table import Row, figure, unlabelled
 
 METRICS = dict.fromkeys(["bus_bandwidth", "bandwidth", "average_bus_bandwidth"], Metric("B/s"))
 METRICS["time"] = Metric("s", "lower")
-AXES = {"size": Axis("B", "size of the larger buffer")}
+AXES = {"size": Axis("B", "larger buffer")}
 _START = re.compile(r"nThread \d{1,9} nGpus \d")
 _SIDE = r"(?:cpu)?time +algbw +busbw .{0,20}?(?:#wrong|error)"
 _HEADING = re.compile(rf"\bsize +count +type\b(.{{0,40}}?)\b({_SIDE}.{{1,80}}?{_SIDE})", re.I)

@@ -12,7 +12,7 @@ METRICS = {
     "latency": Metric("s", "lower"),
     "message_rate": Metric("1/s"),
 }
-AXES = {"size": Axis("B", "message size")}
+AXES = {"size": Axis("B", "one message")}
 _TITLE = re.compile(r"# *OSU ([^\n]{1,80}?) Test\b.*", re.I)
 _NO_TABLE = re.compile("Hello World|Init")
 _HEADING = re.compile(r"# *(Size\b|Avg Latency|Overall)", re.I)
