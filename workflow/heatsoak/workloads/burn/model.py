@@ -1,6 +1,8 @@
 """A load that draws as much power as a device can."""
 
+import math
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
@@ -8,18 +10,29 @@ from pydantic import BeforeValidator, model_validator
 from heatsoak import units
 from heatsoak.devices.gpus import Gpu
 from heatsoak.host.cpus import Topology
-from heatsoak.store.declaration import Declaration, Metric
+from heatsoak.store.declaration import Axis, Declaration, Metric
 from heatsoak.workloads.base import DeviceWorkload, Load
+from heatsoak.workloads.burn.level import NOTE, AtLevel
 from heatsoak.workloads.fields import AnyCase
 
 
-def _share(value: object) -> float:
+def _fraction(value: object) -> float:
+    """NaN if it has another unit than %."""
     text = str(value).strip()
     number, unit = units.split(text.removesuffix("%"))
-    share = float(number / 100 if text.endswith("%") else number)
-    if unit or not 0 <= share <= 0.95:
+    return math.nan if unit else float(number / 100 if text.endswith("%") else number)
+
+
+def _share(value: object) -> float:
+    if not 0 <= (share := _fraction(value)) <= 0.95:
         raise ValueError(f"'{value}' is no share of the free memory; write 0% to 95%, or 0 to 0.95")
     return share
+
+
+def _level(value: object) -> float:
+    if not 0.05 <= (level := _fraction(value)) <= 1:
+        raise ValueError(f"'{value}' is no level; write 5% to 100%, or 0.05 to 1")
+    return level
 
 
 class Burn(DeviceWorkload):
@@ -45,12 +58,27 @@ class Burn(DeviceWorkload):
     memory: Annotated[float, BeforeValidator(_share)] = 0.0
     """The share of the free memory to fill and check, such as `90%`, and at most 95%. With 0,
     just enough to outgrow the caches."""
+    level: Annotated[float, BeforeValidator(_level)] = 1.0
+    """The share of full load, from `5%` to `100%`. The burn works for this share of every 10 ms.
+    Below 100% its rates are means over work and rest, and are not judged."""
 
     @model_validator(mode="after")
     def _cpu_has_one_type(self) -> Self:
         if self.device == "cpu":
             self.__dict__.update(dtype="fp64")
         return self
+
+    def declaration(self) -> Declaration:
+        full = super().declaration()
+        if self.level == 1:
+            return full
+        means = {name: Metric(x.unit, None, note=NOTE) for name, x in full.metrics.items()}
+        return replace(
+            full,
+            metrics=means | {"share_at_work": Metric("1", None)},
+            axes=full.axes | {"level": Axis("share")},
+            methods=f"{full.methods} Below full load, it rests for a part of every 10 ms.",
+        )
 
     def expected_s(self) -> float:
         trials_s = 4 if self.dtype == "auto" else 0
@@ -63,9 +91,12 @@ class Burn(DeviceWorkload):
     def on_cpu(self, cpus: tuple[int, ...], topology: Topology, stack: ExitStack) -> Load:
         from heatsoak.workloads.burn.cpu import CpuBurn
 
-        return CpuBurn(self.memory, cpus, topology, stack)
+        return self._at_level(CpuBurn(self.memory, cpus, topology, stack))
 
     def on_gpu(self, gpu: Gpu, stack: ExitStack) -> Load:
         from heatsoak.workloads.burn.gpu import GpuBurn
 
-        return GpuBurn(self.dtype, self.memory, gpu, stack)
+        return self._at_level(GpuBurn(self.dtype, self.memory, gpu, stack))
+
+    def _at_level(self, load: Load) -> Load:
+        return load if self.level == 1 else AtLevel(load, self.level)
