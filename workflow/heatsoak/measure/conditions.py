@@ -1,6 +1,8 @@
 """A run's power limit and clocks: set on the devices that it loads, and checked by the sensors."""
 
+import math
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -21,7 +23,7 @@ from heatsoak.plan.conditions import UNITS
 from heatsoak.plan.specs import Point
 from heatsoak.sampling.sensors import nvidia
 from heatsoak.store import readings, work
-from heatsoak.store.outcomes import Outcome, Phase, Scalar
+from heatsoak.store.outcomes import Outcome, Phase, Scalar, kind_of
 from heatsoak.store.records import Record
 from heatsoak.store.traces import Trace
 from heatsoak.workloads.base import UserProgram
@@ -60,6 +62,7 @@ class Settings:
     _setters: dict[str, str] = field(default_factory=dict)
     """By condition, who set it."""
     _problem: str = ""
+    _made_at: float = 0.0
 
     @property
     def _wanted(self) -> dict[str, float]:
@@ -85,6 +88,7 @@ class Settings:
         except Unmet as error:
             self._problem = str(error)
             raise
+        self._made_at = time.monotonic()
 
     @contextmanager
     def _explaining(self, key: str) -> Iterator[None]:
@@ -160,7 +164,8 @@ class Settings:
     def conclude(self, record: Record) -> None:
         """Fail each result whose settings were not made, or did not hold while it was measured."""
         for outcome in record.outcomes if self._wanted else ():
-            outcome.details[work.LIMITED_BY] = " ".join(self._wanted)
+            own = str(outcome.details.get(work.LIMITED_BY, "")).split()
+            outcome.details[work.LIMITED_BY] = " ".join([*own, *self._wanted])
             if self._problem and outcome.reason == self._problem:
                 _fail(outcome, self._problem)
             elif outcome.status == "ok":
@@ -169,13 +174,15 @@ class Settings:
                     _fail(outcome, problem)
 
     def _contradiction(self, outcome: Outcome, trace: Trace) -> str:
+        # A node that follows another has no window of its own.
+        window = outcome.window or Phase("", self._made_at - trace.origin, math.inf)
         for key, wanted in self._wanted.items():
             if key == "cpu_clock":
                 devices = [f"cpu:{cpu}" for cpu in self._cpus]
             else:  # a result of the CPU or the node was measured under the settings of all GPUs
                 devices = [outcome.device_id] if outcome.device_id in self._gpus else self._gpus
             quantity = "power_limit" if key == "power_limit" else "clock"
-            means = _sampled(trace, devices, quantity, outcome.window)
+            means = _sampled(trace, devices, quantity, window)
             asked = f"{key} {_shown(key, wanted)}"
             if not means:
                 return f"{asked} is not confirmed, since no sensor read it during the run"
@@ -207,7 +214,7 @@ def _gpus_among(facts: Facts) -> set[str]:
 
 def _loaded_gpus(point: Point, lanes: list[LaneResult], facts: Facts) -> list[str]:
     gpus = {lane.outcome.device_id for lane in lanes if lane.outcome.on_gpu}
-    gpus.update(*(lane.peers for lane in lanes), _seen_by_programs(point, facts))
+    gpus.update(*(lane.peers for lane in lanes), _seen_by_processes(point, facts))
     if not gpus:
         raise Unmet("the run loads no GPU")
     for gpu in gpus:
@@ -218,23 +225,22 @@ def _loaded_gpus(point: Point, lanes: list[LaneResult], facts: Facts) -> list[st
     return sorted(gpus)
 
 
-def _seen_by_programs(point: Point, facts: Facts) -> Iterator[str]:
-    """A program may load any GPU that it sees, which its own environment may narrow down."""
+def _seen_by_processes(point: Point, facts: Facts) -> Iterator[str]:
+    """Ranks and programs may load any GPU that they see. A program's `env` may hide some."""
     workload = workloads.thaw(point.workload)
     for member in getattr(workload, "members", [workload]):
-        if isinstance(member, UserProgram):
-            own = point.conditions.variables() | member.environment
+        is_program, device = isinstance(member, UserProgram), str(member.params().get("device"))
+        if is_program or (member.node_span() and kind_of(device) == "gpu"):
+            own = point.conditions.variables() | (member.environment if is_program else {})
             if not any(name.endswith("_VISIBLE_DEVICES") for name in own):
                 yield from _gpus_among(facts)
             elif "CUDA_VISIBLE_DEVICES" in own and (seen := nvidia.visible(os.environ | own)):
                 yield from seen
             else:
-                raise Unmet("its `env` leaves open which GPUs the program sees")
+                raise Unmet("its `env` leaves open which GPUs it sees")
 
 
-def _sampled(
-    trace: Trace, devices: list[str], quantity: str, window: Phase | None
-) -> dict[str, float]:
+def _sampled(trace: Trace, devices: list[str], quantity: str, window: Phase) -> dict[str, float]:
     """Each device's mean over the window. An idle clock may drop, so only busy readings count,
     unless there are none. Empty if a device was not read."""
     samples = readings.unpack(trace.samples)
@@ -247,8 +253,8 @@ def _sampled(
             for name in (quantity, "utilization")
         )
         # A short run may have only the reading that follows it, which is still under its settings.
-        later = own[own["t"] >= window.start] if window else own[-1:]
-        inside = later[later["t"] <= window.end] if window else later
+        later = own[own["t"] >= window.start]
+        inside = later[later["t"] <= window.end]
         if not len(own := inside if len(inside) else later[:1]):
             return {}
         every[device] = float(own["value"].mean())
