@@ -24,14 +24,14 @@ EXPERIMENTS = {
         "triad": {"workload": "stream", "size": ["12MiB", "auto"]},
         "copy": {"workload": "stream", "kernel": "copy", "size": "auto"},
         "hot": {"workload": "burn", "dtype": "fp16"},
-        "memory": {"workload": "memtest", "memory": "50%"},
+        "units": {"workload": "sdc"},
     },
     "cpu": {
         "products": {"workload": "gemm", "size": [300, 2000], "dtype": ["fp64", "fp32"]},
         "triad": {"workload": "stream", "size": ["48KiB", "12MiB", "auto"]},
         "dot": {"workload": "stream", "kernel": "dot", "size": "auto"},
         "hot": {"workload": "burn"},
-        "memory": {"workload": "memtest", "memory": "1GiB"},
+        "copy": {"workload": "stream", "kernel": "copy", "size": "auto"},
         "units": {"workload": "sdc"},
     },
 }

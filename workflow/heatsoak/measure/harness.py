@@ -303,7 +303,8 @@ class _Round:
                 self._cold.discard(number)
             return "" if self._cold else "warm"
 
-        warmup, _ = stepper.run("warmup", (lambda _: "once") if lane.pace.once else all_warm)
+        is_warm = (lambda _: "once") if lane.pace.once else all_warm
+        warmup, _ = stepper.run("warmup", is_warm, warm_at)
         if warmup.steps:
             outcome.batches.append(warmup)
             result.spans.append(self._phase("warmup", self._start, time.monotonic()))

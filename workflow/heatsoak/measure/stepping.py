@@ -19,6 +19,8 @@ _MOST_GROWTH = 32
 _SHORTEST_STEP_S = 1e-11
 """Far less than a clock cycle. A load that ignores its number of steps soon gets there."""
 _BATCH_PER_PAUSE, _LONGEST_BATCH_S = 50, 1.0
+_OVERSHOOT, _SHORTEST_BATCH = 1.03, 0.25
+"""As shares of a usual batch."""
 _CLOCK_SLACK, _CLOCK_SLACK_S = 1.02, 1e-4
 """How far a device's clock may run ahead of the host's, as a ratio and as a reading's error."""
 
@@ -43,10 +45,14 @@ class Stepper:
             if self.steps < _MOST_GROWTH * steps:
                 break
 
-    def run(self, phase: str, finished: Callable[[Batches], str]) -> tuple[Batches, str]:
-        """Take batches until `finished` gives a reason to stop, and return both."""
+    def run(
+        self, phase: str, finished: Callable[[Batches], str], until: float = math.inf
+    ) -> tuple[Batches, str]:
+        """Take batches until `finished` gives a reason to stop, and return both. That is expected
+        at the time `until`."""
         batches = Batches(phase)
         while not (reason := "interrupted" if self.interrupted() else finished(batches)):
+            self._end_at(until)
             steps, elapsed_s = self._batch()
             batches.end.append(time.monotonic() - self.origin)
             batches.steps.append(steps)
@@ -62,7 +68,13 @@ class Stepper:
                 return "once" if self.pace.once else "duration"
             return "converged" if converged(batches, self.pace.precision) else ""
 
-        return self.run(phase, finished)
+        return self.run(phase, finished, deadline)
+
+    def _end_at(self, until: float) -> None:
+        """Size the next batch so that a whole number of batches ends just after `until`."""
+        if self.pace.steady and 0 < (left_s := until - time.monotonic()) < 2 * self._batch_s:
+            share = _OVERSHOOT * left_s / self._batch_s / math.ceil(left_s / self._batch_s)
+            self.steps = math.ceil(self.steps * min(1, max(share, _SHORTEST_BATCH)))
 
     @property
     def _batch_s(self) -> float:

@@ -4,7 +4,8 @@ import math
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -41,16 +42,18 @@ def _longest_s(point: Point) -> float:
 def group(
     pending: list[tuple[RequestedPoint, Task]], interval_s: float, cluster: Cluster | None
 ) -> Iterator[Job]:
-    """One job for an experiment on a target, for a named node, or for nodes that run together."""
+    """One job for this host, an experiment on a target, a named node, or nodes that run at once."""
     groups: dict[tuple[object, ...], list[tuple[RequestedPoint, Task]]] = defaultdict(list)
     for requested, task in pending:
         placement = requested.placement
-        if placement.node_count > 1 or (placement.nodes and not placement.node):
+        if placement.settings is None:  # one sampler, idle baseline and GPU context serve them all
+            key: tuple[object, ...] = ("local",)
+        elif placement.node_count > 1 or (placement.nodes and not placement.node):
             label = f"{placement.target} {placement.node_count} nodes"
-            key: tuple[object, ...] = (label, bool(placement.node), placement.nodes)
+            key = (label, bool(placement.node), placement.nodes)
         elif requested.sync_group:
             key = (f"sync {placement.target}",)
-        elif placement.node and placement.settings:
+        elif placement.node:
             # Targets that name the same node share its job if they ask the same of Slurm.
             key = (placement.node, placement.settings.model_copy(update={"nodes": None}))
         else:
@@ -58,13 +61,19 @@ def group(
         if not placement.obstacle:
             groups[key].append((requested, task))
     for (title, *_), members in groups.items():
-        # Repeats are interleaved, so that drift in the machine does not follow the points.
-        tasks = sorted((task for _, task in members), key=lambda task: task.repeat)
         requested, name = members[0][0], str(title).strip()
+        tasks = [task for _, task in members]
         if requested.placement.settings is None:
-            yield Job(name, tasks, interval_s)
+            # Experiments stay whole: to go from a GPU's load to a CPU's takes a new worker.
+            experiments = groupby(tasks, lambda task: task.point.experiment)
+            yield Job(name, [x for _, own in experiments for x in _interleaved(own)], interval_s)
         else:
-            yield from _slurm_jobs(name, tasks, interval_s, requested, cluster)
+            yield from _slurm_jobs(name, _interleaved(tasks), interval_s, requested, cluster)
+
+
+def _interleaved(tasks: Iterable[Task]) -> list[Task]:
+    """By repeat, so that drift in the machine does not follow the points."""
+    return sorted(tasks, key=lambda task: task.repeat)
 
 
 def name_and_spec(job: Job) -> tuple[str, bytes]:
