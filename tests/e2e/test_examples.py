@@ -1,5 +1,7 @@
 """Every example runs to its report on this host, cut down to seconds."""
 
+import re
+
 import pytest
 import yaml
 from support.project import Project
@@ -30,7 +32,12 @@ def test_a_shortened_example_is_planned_without_a_gpu(example, tmp_path):
     project.snakemake("--dry-run")
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+def changes_a_setting(example):
+    """No test may do that to a real device."""
+    return re.search(r"power_limit|[cg]pu_clock", example.values[0].read_text())
+
+
+@pytest.mark.parametrize("example", [each for each in EXAMPLES if not changes_a_setting(each)])
 def test_an_example_runs(example, tmp_path):
     config = shortened(yaml.safe_load(example.read_text()))
     project = Project.made(tmp_path, yaml.safe_dump(config), env=AS_ROOT)
