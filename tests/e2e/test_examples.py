@@ -11,6 +11,7 @@ import heatsoak
 EXAMPLES = [
     pytest.param(path, id=path.stem, marks=[pytest.mark.gpu] * ("gpu" in path.read_text()))
     for path in sorted(heatsoak.project_files().glob("config/examples/*.yaml"))
+    if "workload: network" not in path.read_text()  # the tests under Slurm run that one
 ]
 SHORT = {"duration": "400ms", "warmup": "100ms", "repeats": 1, "cooldown": 0, "memory": "2%"}
 SHORT |= {"up": "100ms", "down": "100ms"}

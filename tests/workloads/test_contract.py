@@ -42,7 +42,7 @@ def check_figures(workload):
     outcomes = harness.run(workload, harness.RunOptions(time.monotonic())).outcomes
     workload.release()
     for outcome in outcomes:
-        if "too few" in outcome.reason or "two GPUs" in outcome.reason:
+        if any(lack in outcome.reason for lack in ("too few", "two GPUs", "two nodes")):
             pytest.skip(outcome.reason)
         assert (outcome.status, outcome.reason) == ("ok", "")
         assert bool(outcome.figures) == declared.tests_hardware

@@ -80,6 +80,7 @@ WORKLOADS = Registry(
         "memtest": "heatsoak.workloads.memtest.model:Memtest",
         "sdc": "heatsoak.workloads.sdc.model:Sdc",
         "link": "heatsoak.workloads.link.model:Link",
+        "network": "heatsoak.workloads.network.model:Network",
         "collective": "heatsoak.workloads.collective.model:Collective",
         "transfer": "heatsoak.workloads.transfer.model:Transfer",
         "calls": "heatsoak.workloads.calls.model:Calls",
