@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -25,6 +25,7 @@ from heatsoak.measure.supervisor import RunHooks, Supervisor
 from heatsoak.measure.worker import Request
 from heatsoak.plan.specs import Point, Task
 from heatsoak.sampling.recorder import Recorder
+from heatsoak.sampling.sensors.quantities import WITHIN_NODE
 from heatsoak.store import records, redaction, spools
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.outcomes import Outcome, Scalar
@@ -128,14 +129,18 @@ class Runner(RunHooks):
 
 @contextmanager
 def open_runner(
-    interval_s: float, campaign: Campaign | None = None, *, idle_baseline: bool = True
+    interval_s: float,
+    campaign: Campaign | None = None,
+    *,
+    idle_baseline: bool = True,
+    categories: Iterable[str] = WITHIN_NODE,
 ) -> Iterator[Runner]:
     with suppress(Unmet):  # before the sampler notes the settings; each run then tries again
         recover()
     with TemporaryFile(buffering=0) as log, ExitStack() as workers:
         # It starts up while the sampler does.
         first = workers.enter_context(child.started(worker.COMMAND, stdout=log, stderr=log))
-        with Recorder(interval_s) as recorder, workers:
+        with Recorder(interval_s, categories=categories) as recorder, workers:
             if idle_baseline:
                 first.connection.poll(_START_S)  # or its imports would add to the idle power
                 recorder.measure_idle()

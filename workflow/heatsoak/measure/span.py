@@ -31,6 +31,7 @@ from heatsoak.measure.runner import Runner, open_runner
 from heatsoak.measure.transports import ByTcp
 from heatsoak.plan import job_tracking
 from heatsoak.plan.specs import Job, Task
+from heatsoak.sampling.sensors.quantities import CATEGORIES
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.outcomes import Outcome, Phase
 from heatsoak.store.records import Record
@@ -79,7 +80,7 @@ def _measure(
     with in_touch(transport) as ranks, ExitStack() as stack:
         if ranks.first_on_host:  # Slurm nodes may share a host
             stack.enter_context(lock.turn(measuring=True))
-        runner = stack.enter_context(open_runner(job.interval_s, campaign))
+        runner = stack.enter_context(open_runner(job.interval_s, campaign, categories=CATEGORIES))
         runner.missing_cpus = allocation.missing_cpus(ranks.placements[ranks.rank].cpus)
         runner.agree_start, runner.check = ranks.agree_start, ranks.check
         begin()

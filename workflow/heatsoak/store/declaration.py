@@ -66,8 +66,6 @@ class Declaration:
     stepped: their axes may mean anything, and their time is not known beforehand."""
     pulsed: bool = False
     """Whether it works and rests on a schedule, so that every power reading matters."""
-    networked: bool = False
-    """Whether it sends between hosts, so that the network ports are sampled."""
 
 
 UNDECLARED = Declaration(stepped=False)
@@ -98,5 +96,4 @@ def joined(members: Sequence[Declaration]) -> Declaration:
         tests_hardware=any(each.tests_hardware for each in members),
         stepped=any(each.stepped for each in members),
         pulsed=any(each.pulsed for each in members),
-        networked=any(each.networked for each in members),
     )

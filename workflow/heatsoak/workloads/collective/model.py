@@ -37,7 +37,6 @@ class Collective(Workload):
         axes={"size": Axis("B", "larger buffer")},
         methods="A collective's bandwidth is its size over its time. Its bus bandwidth is that "
         "times 2(n-1)/n for an all-reduce among n ranks, 1 for a broadcast, and otherwise (n-1)/n.",
-        networked=True,
     )
 
     op: Annotated[Op, BeforeValidator(_op)] = "all_reduce"

@@ -42,7 +42,7 @@ class Command(CommandSettings):
             own = {name: Metric(x.unit, x.better) for name, x in self.metrics.items()}
         own["wall_time" if "time" in own else "time"] = Metric("s", "lower")
         methods = "A program is timed by the host's clock, from its start to its exit."
-        return Declaration(own, axes, methods, stepped=False, networked=(self.node_count or 1) > 1)
+        return Declaration(own, axes, methods, stepped=False)
 
     def pace(self) -> Pace:
         return Pace(warmup_s=0, duration_s=0, batch_s=0)

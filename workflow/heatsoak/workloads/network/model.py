@@ -30,7 +30,6 @@ class Network(Settings, Workload):
         methods="Nodes met in rounds of pairs, in each direction, and slow pairs were retested "
         "alone. Latency is half a round trip. Bandwidth is from windows of up to "
         f"{WINDOW} messages, each window acknowledged.",
-        networked=True,
     )
 
     _nodes: int = 2
