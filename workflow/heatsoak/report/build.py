@@ -14,7 +14,7 @@ from heatsoak.report.contents import Report
 from heatsoak.report.page import Page
 from heatsoak.store import spools
 from heatsoak.store.campaign import Campaign
-from heatsoak.tables import arrow, cache, export, job_tables
+from heatsoak.tables import arrow, cache, export, job_tables, pairs
 from heatsoak.tables.frames import Tables
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts import inputs
@@ -50,7 +50,7 @@ def _build(campaign: Campaign, formats: Sequence[str]) -> str:
 
         whole = ("runs", "attempts", "counters", "devices", "telemetry")
         own = {
-            "measurements": tables.results,
+            "measurements": pairs.measurements(tables),
             "summary": tables.statistics,
             "energy": tables.energy,
         }
