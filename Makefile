@@ -1,23 +1,33 @@
 # `make run` and `make test` set up .venv by themselves. On a login node that has no GPU, name
-# the CuPy build for the compute nodes' driver: make setup EXTRAS=cuda12
+# the extra for the compute nodes' GPUs: make setup EXTRAS=cuda12 (or cuda13, or rocm)
 PYTHON ?= python3
 BIN := .venv/bin
 
 # CUDA 13 needs driver 580 and drops GPUs older than Turing.
-EXTRAS ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+CUDA_EXTRA = $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
 	| awk -F', ' 'NR == 1 && $$1 + 0 > 0 { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5) ? "cuda13" : "cuda12" }')
+# The kernel's numbers for gfx90a and gfx942, which are the MI200 and MI300 series.
+ROCM_EXTRA = $(shell grep -qsxE 'gfx_target_version (90010|90402)' \
+	/sys/class/kfd/kfd/topology/nodes/*/properties && echo rocm)
+EXTRAS ?= $(or $(CUDA_EXTRA),$(ROCM_EXTRA))
 comma := ,
 INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/heatsoak
 
-.PHONY: run test test-vm lint setup reference nvrtc debian13
+.PHONY: run test test-gpu test-vm lint setup reference nvrtc hiprtc debian13
 
 run: setup
 	$(BIN)/snakemake
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# On a node with GPUs. It leaves all that it prints in gpu-report.txt, to be sent back.
+test-gpu: .venv/installed-dev
+	{ git describe --always --dirty; $(BIN)/heatsoak doctor; $(BIN)/heatsoak check; \
+		$(BIN)/pytest -m gpu -v --tb=short; } 2>&1 | tee gpu-report.txt
+	@tail -n 1 gpu-report.txt | grep passed | grep -qvE 'failed|error'
 
 # Two sockets, SMT, three NUMA nodes and cgroup v2, emulated. Needs qemu-system-x86, cpio and kmod.
 test-vm: .venv/installed-dev debian13
@@ -55,6 +65,16 @@ nvrtc: .venv/installed-nvrtc
 .venv/installed-nvrtc: | .venv/bin/pip
 	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/nvrtc \
 		nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12 'nvidia-cuda-nvrtc==13.*' 'nvidia-cuda-runtime==13.*'
+	touch $@
+
+# With these, the tests compile every kernel for AMD's GPUs, and hold heatsoak's calls against
+# AMD's library and bindings. They need micromamba, and no GPU.
+hiprtc: .venv/installed-hiprtc
+
+.venv/installed-hiprtc: | .venv/bin/pip
+	micromamba create --quiet --yes --prefix '$(CURDIR)/.venv/rocm' --override-channels \
+		--channel conda-forge 'hip-runtime-amd=6.3'
+	$(BIN)/pip install --quiet 'rocm-bindings-hip>=10' rocm-bindings-libraries
 	touch $@
 
 .venv/bin/pip:

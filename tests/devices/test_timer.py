@@ -21,6 +21,7 @@ def counting(stream):
     ), tally + 8
 
 
+@pytest.mark.both_vendors
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=10)
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=3))
 def test_replay_times_exactly_the_steps_asked_for_and_uses_no_gate(cuda, batches):

@@ -117,6 +117,8 @@ class Timeline:
 
 @dataclass
 class Cuda:
+    PREFIX = "cu"
+
     kernels: ctypes.CDLL
     gpus: int = 3
     capability: int = 90
@@ -146,9 +148,7 @@ class Cuda:
         self._thread, self._ids = threading.local(), count(100)
         self._one_kernel = threading.Lock()  # kernels on the CPU share their thread's indices
         self._text = ctypes.create_string_buffer(b"refused by the stand-in")
-        self.functions = {
-            name: method for name, method in inspect.getmembers(self) if name.startswith("cu")
-        }
+        self.functions = {x: getattr(self, x) for x in dir(self) if x.startswith(self.PREFIX)}
         self.library = SimpleNamespace(**{k: self._export(v) for k, v in self.functions.items()})
 
     def _export(self, method):

@@ -5,13 +5,15 @@ import sys
 import pytest
 
 from heatsoak import devices
+from heatsoak.devices import vendors
 from heatsoak.errors import Unavailable
 from heatsoak.workloads.doctor import gpu
 
 
+@pytest.mark.both_vendors
 def test_it_tries_every_gpu(cuda):
     assert gpu.run_kernel().startswith("on 3 GPU(s)")
-    assert gpu.multiply().startswith("cuBLASLt")
+    assert gpu.multiply().startswith(vendors.current().blas_name)
     assert sum(name.startswith("count_wrong") for _, _, name in cuda.compiled) == 3 * 2
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from heatsoak.devices import context, gpus
+from heatsoak.devices import blas, context, gpus
 from heatsoak.errors import HeatsoakError, WrongResult
 from heatsoak.measure import harness
 from heatsoak.workloads.base import gpu_lane
@@ -23,6 +23,7 @@ def opened(workload):
     return gpu_lane(gpu, "gpu", partial(workload.on_gpu, gpu)).open()
 
 
+@pytest.mark.nvidia
 def test_cuda_and_nvml_name_the_same_gpu():
     import pynvml
 
@@ -35,8 +36,6 @@ def test_cuda_and_nvml_name_the_same_gpu():
 @pytest.mark.parametrize("dtype", PRECISIONS)
 @pytest.mark.parametrize("size", [1, 17, 1001, 4096])
 def test_gemm_passes_only_once_it_has_run_and_one_wrong_element_fails_it(dtype, size):
-    from heatsoak.devices import blas
-
     if reason := blas.obstacle(context.of(0), dtype):
         pytest.skip(reason)
     with opened(Gemm(device="gpu", size=size, dtype=dtype)) as load:
@@ -58,7 +57,9 @@ def test_gemm_agrees_with_numpy():
             for x in (load.matrices.a, load.matrices.b, load.result)
         )
     assert a.std() == pytest.approx(3**-0.5, rel=0.05)
-    np.testing.assert_allclose(c.T, a @ b.T, atol=1e-12)
+    np.testing.assert_allclose(
+        c.T, (a if load.matrices.matmul.a_by_rows else a.T) @ b.T, atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -82,6 +83,8 @@ def test_stream_passes_only_once_it_has_run_and_one_wrong_element_fails_it(kerne
     [("fp16", 4000), ("bf16", 4096), ("tf32", 1500), ("fp8", 3000), ("fp32", 1500)],
 )
 def test_a_product_of_several_kernels_keeps_the_gpu_busy(dtype, size):
+    if reason := blas.obstacle(context.of(0), dtype):
+        pytest.skip(reason)
     gemm = Gemm(device="gpu:0", size=size, dtype=dtype, duration=0.5, warmup=0)
     (outcome,) = harness.run(gemm, harness.RunOptions(time.monotonic())).outcomes
     assert (outcome.status, outcome.reason) == ("ok", "")

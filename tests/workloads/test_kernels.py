@@ -12,30 +12,21 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
 from importlib.metadata import distributions
-from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from fakes import cuda as fake_cuda
+from support.kernels import opened, requests
 
 from heatsoak.devices import context, interface
 from heatsoak.devices.cuda import driver
-from heatsoak.devices.gpus import Gpu
-from heatsoak.errors import Unavailable, WrongResult
-from heatsoak.workloads.base import gpu_lane
+from heatsoak.errors import Unavailable
 from heatsoak.workloads.burn.model import Burn
 from heatsoak.workloads.gemm.model import Gemm
 from heatsoak.workloads.gemm.precisions import PRECISIONS
-from heatsoak.workloads.memtest.model import Memtest
-from heatsoak.workloads.pulse.model import Pulse
-from heatsoak.workloads.sdc.model import Sdc
-from heatsoak.workloads.stream.kernels import ITEM_BYTES, KERNELS
 from heatsoak.workloads.stream.model import Stream
 
 WHEELS = {
@@ -44,37 +35,6 @@ WHEELS = {
 }
 CAPABILITIES = {12: (70, 80, 89, 90, 100), 13: (75, 80, 90, 100)}
 CUPY_ADDS = ("-ftz=true", "--device-as-default-execution-space")
-LOADS = [
-    *(Gemm(device="gpu", size=17, dtype=dtype) for dtype in PRECISIONS),
-    *(Stream(device="gpu", size=9, kernel=x, dtype=y) for x, y in product(KERNELS, ITEM_BYTES)),
-    Burn(device="gpu", dtype="fp16"),
-    Pulse(device="gpu"),
-    Memtest(device="gpu", memory="1MiB", retention=0),
-    Sdc(device="gpu"),
-]
-# The stand-in for the driver runs only these, so the tests of transfers keep the list complete.
-MOVES = [*fake_cuda.KERNELS, "empty<>", "empty<1>", "empty<4096>"]
-
-
-def opened(workload):
-    gpu = Gpu(0, "GPU-0", "Stand-in", "0000:00:00.0")
-    return gpu_lane(gpu, "gpu", partial(workload.on_gpu, gpu)).open()
-
-
-def requests(cuda, capability):
-    """By source and options, the kernels that all loads together ask for on such a GPU."""
-    cuda.capability, cuda.memory_bytes = capability, 2**34
-    for workload in LOADS:
-        with suppress(Unavailable, WrongResult), opened(workload) as load:
-            if isinstance(workload, Gemm | Stream | Memtest):
-                load.verify()
-    for name in MOVES:
-        context.of(0).kernel(fake_cuda.SOURCES["transfer.cu"], name)
-    context.of(0).kernel(fake_cuda.SOURCES["gate.cu"], "wait_until_open")
-    found = defaultdict(set)
-    for code, options, name in cuda.compiled:
-        found[code, options].add(name)
-    return found
 
 
 def obstacle(dtype):
@@ -113,7 +73,8 @@ def complaints(toolkit, capability, code, options=(), names=()):
 
 
 def test_the_loads_ask_for_every_kernel_of_every_source(cuda):
-    asked = {code: names for (code, _), names in requests(cuda, 100).items()}
+    cuda.capability = 100
+    asked = {code: names for (code, _), names in requests(cuda).items()}
     assert len(asked) == len(fake_cuda.SOURCES)
     for code in asked:
         defined = re.findall(r"__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)", code)
@@ -127,10 +88,11 @@ def test_the_loads_ask_for_every_kernel_of_every_source(cuda):
     indirect=["toolkit"],
 )
 def test_every_kernel_compiles_without_a_warning(toolkit, cuda, capability):
+    cuda.capability = capability
     with ThreadPoolExecutor(4) as threads:
         said = threads.map(
             lambda each: complaints(toolkit, capability, *each[0], each[1]),
-            requests(cuda, capability).items(),
+            requests(cuda).items(),
         )
     assert "\n".join(line for lines in said for line in lines) == ""
 

@@ -4,6 +4,10 @@ import pytest
 from fakes.cuda import RATES
 from support.running import figure, run
 
+from heatsoak.devices import gpus
+
+pytestmark = pytest.mark.both_vendors
+
 
 def outcomes():
     return run("link", size=100_000, duration=0.02, warmup=0)
@@ -39,4 +43,4 @@ def test_a_wrong_bit_fails_its_sender(cuda):
 def test_one_gpu_is_too_few(cuda):
     cuda.gpus = 1
     (outcome,) = outcomes()
-    assert outcome.reason == "link needs two GPUs or more, and CUDA sees 1"
+    assert outcome.reason == f"link needs two GPUs or more, and {gpus.runtime()} sees 1"

@@ -229,6 +229,7 @@ def test_a_bit_that_fades_to_either_level_is_located(device, monkeypatch, level)
     assert (fault.address, fault.pattern, fault.found & 1) == (address, "retention", level)
 
 
+@pytest.mark.both_vendors
 def test_a_downward_pass_meets_the_last_word_first(cuda, monkeypatch):
     for kind in (Host, StandIn):
         with ExitStack() as stack:
@@ -242,6 +243,7 @@ def test_a_downward_pass_meets_the_last_word_first(cuda, monkeypatch):
             assert [x.address for x in failure(lambda test=test: test.run(1)).faults] == ends
 
 
+@pytest.mark.both_vendors
 def test_kernels_that_do_nothing_give_no_pass(cuda, monkeypatch):
     monkeypatch.setattr(cuda, "_run", lambda *_: None)
     (outcome,) = run("memtest", device="gpu:0", **QUICK)
@@ -386,6 +388,7 @@ def test_all_nodes_together_stay_within_the_jobs_limit(sockets, monkeypatch, lim
         Memtest(memory=most).rounds(sockets)
 
 
+@pytest.mark.both_vendors
 def test_a_gpus_share_is_of_its_free_memory_and_must_outgrow_its_cache(cuda):
     cuda.memory_bytes = 4 * MIB
     (half,) = ok("memtest", device="gpu:0", **QUICK | {"memory": "50%"})

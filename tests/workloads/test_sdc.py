@@ -241,15 +241,17 @@ def test_a_gpu_is_tested_in_the_units_that_it_has(cuda, capability, tensor_types
     assert {(part.name, part.group) for part in outcome.parts} == {("SM 0", "SM"), ("SM 2", "SM")}
 
 
+@pytest.mark.both_vendors
 def test_sms_that_other_work_holds_are_not_held_against_the_gpu(cuda):
     cuda.held_sms = 1
     (outcome,) = ok("sdc", device="gpu:0", warmup=0)
-    assert outcome.warnings[0].startswith("only 1 of 2 SMs were tested")
+    assert outcome.warnings[0].startswith(f"only 1 of 2 {outcome.parts[0].group}s were tested")
     cuda.held_sms = 2
     (outcome,) = run("sdc", device="gpu:0", warmup=0)
     assert (outcome.status, outcome.wrong_values) == ("failed", 0)
 
 
+@pytest.mark.both_vendors
 def test_a_gpu_burn_takes_its_interludes_and_keeps_them_out_of_its_rate(cuda, monkeypatch):
     from heatsoak.workloads.burn import gpu as burn_gpu  # needs the stand-in for cuBLAS
 
@@ -321,19 +323,22 @@ def test_one_flipped_bit_names_its_sm_and_unit_and_a_slow_sm_shows(tmp_path, mon
         load.run(3)
         assert not load.tally.tied
         assert load.tally.lost == dict.fromkeys(zip(sms, names, strict=False), 3 * TAKES)
-        with pytest.raises(WrongResult, match=rf"SM {sms[0]} \(fp64\), SM {sms[1]} \(fp32\)"):
+        with pytest.raises(WrongResult, match=rf" {sms[0]} \(fp64\), .. {sms[1]} \(fp32\)"):
             load.verify()
         rates = sorted((x.value, x.name) for x in described(load).parts if x.metric == "fp32")
-    assert rates[0][1] == f"SM {sms[-1]}", rates[:3]
+    assert rates[0][1] == f"{load.tally.noun} {sms[-1]}", rates[:3]
     assert rates[0][0] < 0.8 * rates[1][0], rates[:3]
 
 
 @pytest.mark.gpu
 def test_a_burn_names_an_sm_that_is_wrong_in_another_type(tmp_path, monkeypatch):
+    with opened() as load:
+        load.run(1)
+        noun, sm = load.tally.noun, sorted(load.tally.best_ns)[1]
     monkeypatch.setattr(gpu, "_SOURCE", tmp_path / "faulty.cu")
-    gpu._SOURCE.write_text(faulty_kernel([1]))
+    gpu._SOURCE.write_text(faulty_kernel([sm]))
     (outcome,) = run("burn", device="gpu:0", dtype="fp16", duration=0.2, warmup=0)
-    assert outcome.reason.endswith(": SM 1 (fp64)"), outcome
+    assert outcome.reason.endswith(f": {noun} {sm} (fp64)"), outcome
 
 
 @pytest.mark.gpu
@@ -349,4 +354,4 @@ def test_a_real_gpu_with_some_sms_held_says_how_many_were_tested():
         load.verify()
         outcome = described(load)
     assert 1 <= context.of(0).sm_count - outcome.details["voters"] <= 4, outcome.details
-    assert "SMs were tested" in outcome.warnings[0]
+    assert "s were tested" in outcome.warnings[0]

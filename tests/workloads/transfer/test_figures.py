@@ -54,12 +54,16 @@ HOST = {"src": "pageable", "dst": "pageable"}
         (MANAGED | {"method": "prefetch", "duplex": True}, 2 * RATES["down"], "events"),
     ],
 )
+@pytest.mark.both_vendors
 def test_bandwidth_is_the_payload_over_the_span_of_the_scored_legs(cuda, keys, rate, timer):
+    if rate == RATES["staged"] and cuda.PREFIX == "hip":
+        pytest.skip("HIP cannot be made to copy through the host")
     (outcome,) = ok(**keys)
     assert figure(outcome) == pytest.approx(rate, rel=1e-4)
     assert outcome.columns["timer"] == timer
 
 
+@pytest.mark.both_vendors
 def test_latency_is_per_hop_and_the_main_figure(cuda):
     (outcome,) = ok(**ONE, method="chase")
     assert (outcome.figures[0].metric, outcome.figures[0].value) == (
@@ -107,6 +111,7 @@ def test_peer_access_lasts_for_one_route_whatever_it_was_before(cuda):
 
 
 @pytest.mark.parametrize("keys", [ONE, PEERS, {"src": "gpu:0", "dst": "pageable", "size": 1001}])
+@pytest.mark.both_vendors
 def test_a_copy_that_is_one_byte_short_fails_even_in_a_reused_buffer(cuda, keys):
     ok(**keys)
     cuda.drop_bytes = 1
@@ -126,11 +131,13 @@ def test_a_copy_that_is_one_byte_short_fails_even_in_a_reused_buffer(cuda, keys)
         MANAGED | {"method": "demand"},
     ],
 )
+@pytest.mark.both_vendors
 def test_a_step_that_does_nothing_fails(cuda, monkeypatch, keys):
     monkeypatch.setattr(Script, "play", lambda script, steps: (steps * 1e-3, steps))
     assert [outcome.status for outcome in run(**keys)] == ["failed"]
 
 
+@pytest.mark.both_vendors
 def test_calls_that_block_behind_the_gate_get_another_timer_or_an_error(cuda):
     cuda.blocks_when_gated = True
     assert ok(**PEERS)[0].columns["timer"] == "events"

@@ -1,11 +1,12 @@
 """Every method delivers its bytes, on the stand-in and on a real GPU."""
 
 import pytest
-from support.running import figure, ok
+from support.running import figure, ok, run
 
-from heatsoak.devices import gpus
+from heatsoak.devices import gpus, vendors
 from heatsoak.workloads.transfer import buffers
 
+pytestmark = pytest.mark.both_vendors
 HOSTS = ("pageable", "registered", "pinned", "write-combined")
 FACE = {"chunk": 12, "stride": 512, "rows": 8, "plane_rows": 10, "size": 12 * 8 * 5}
 ROWS = {"chunk": 32, "stride": 128, "size": 4096}
@@ -77,6 +78,10 @@ def cases(values):
 
 
 def delivers(keys):
+    untrue = "write-combined" in keys.values() or not keys.get("peer_access", True)
+    if untrue and vendors.current() is vendors.AMD:
+        assert all(": HIP " in outcome.reason for outcome in run(**keys, size="64KiB"))
+        return
     for outcome in ok(**{"size": "64KiB", **keys}):
         assert figure(outcome, "time") > 0
         assert outcome.columns["timer"] in ("gated", "events", "host")

@@ -2,7 +2,7 @@
 
 constexpr int WARP = 64;
 
-// A number of `Count` values that an instruction takes as one operand.
+// `Count` values that an instruction takes as one operand.
 template <class T, int Count>
 using Vector = T __attribute__((ext_vector_type(Count)));
 
@@ -13,7 +13,10 @@ __device__ T operand(unsigned low, unsigned high) {
 }
 
 // The compiler is given the clock's rate, which differs between models.
-__device__ long long now_ns() { return wall_clock64() * (1e6 / WALL_CLOCK_KHZ); }
+__device__ long long now_ns() {
+  if (1000000 % WALL_CLOCK_KHZ) return wall_clock64() * (1e6 / WALL_CLOCK_KHZ);
+  return wall_clock64() * (1000000 / WALL_CLOCK_KHZ);
+}
 
 // Made of the numbers of its die, its shader engine and its place in that, so some are left out.
 __device__ unsigned sm_id() { return __smid(); }
@@ -21,8 +24,9 @@ __device__ unsigned sm_id() { return __smid(); }
 __device__ unsigned fma_halves(unsigned a, unsigned b, unsigned c) {
   using Halves = Vector<_Float16, 2>;
   return __builtin_bit_cast(
-      unsigned, __builtin_elementwise_fma(__builtin_bit_cast(Halves, a), __builtin_bit_cast(Halves, b),
-                                          __builtin_bit_cast(Halves, c)));
+      unsigned,
+      __builtin_elementwise_fma(__builtin_bit_cast(Halves, a), __builtin_bit_cast(Halves, b),
+                                __builtin_bit_cast(Halves, c)));
 }
 
 using __nv_bfloat16 = __bf16;
@@ -47,6 +51,13 @@ struct __nv_fp8_e4m3 {
 
 // A load that goes round the multiprocessor's own cache.
 #define __ldcg(at) __hip_atomic_load(at, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT)
+
+// HIP's own goes through memory. The instruction has a byte for each selector, not four bits.
+__device__ unsigned permute_bytes(unsigned low, unsigned high, unsigned selectors) {
+  const unsigned pairs = (selectors | selectors << 8) & 0x00770077;
+  return __builtin_amdgcn_perm(high, low, (pairs | pairs << 4) & 0x07070707);
+}
+#define __byte_perm(low, high, selectors) permute_bytes(low, high, (selectors) & 0xFFFF)
 
 __device__ void sleep_ns(long long ns) {
   // Each sleep is about 1,000 cycles.
