@@ -83,9 +83,12 @@ def main():
     parser.add_argument("device", choices=ORDERS)
     parser.add_argument("--likwid-bench", metavar="BINARY")
     parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--only", choices=["stream", "gemm"])
     options = parser.parse_args()
     with open_runner(0.1, idle_baseline=False) as runner:
         for row, sizes in entries(options.device):
+            if options.only not in (None, row["workload"]):
+                continue
             cells = []
             for size in sizes:
                 entry, mine, theirs = row | {"device": options.device, "size": size}, 0, 0
