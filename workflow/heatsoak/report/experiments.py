@@ -6,7 +6,16 @@ from functools import partial
 import pandas as pd
 
 from heatsoak.config.acceptance import Layout, Plots
-from heatsoak.report import counters, coverage, fleet_plots, sections, style, sweep_plots, timeline
+from heatsoak.report import (
+    conditions,
+    counters,
+    coverage,
+    fleet_plots,
+    sections,
+    style,
+    sweep_plots,
+    timeline,
+)
 from heatsoak.report.section import KeptPlot, Section, Table
 from heatsoak.store.campaign import Campaign, run_key
 from heatsoak.tables import cache, display
@@ -51,6 +60,7 @@ def highlights(experiment: Experiment) -> list[str]:
 def describe(experiment: Experiment, verdicts: Verdicts, plots: Plots) -> list[Section]:
     """The default content, and then the workload's own sections and its counters."""
     extra = list(sections.find(experiment))
+    extra += filter(None, [conditions.describe(experiment)])
     if len(experiment.counters):
         extra.append(counters.describe(experiment))
     own = plots.experiments.get(experiment.name, Layout()).model_dump(exclude_defaults=True)

@@ -123,7 +123,8 @@ def with_floors(tables: Tables, rules: Accept) -> tuple[pd.DataFrame, list[str]]
     bounded = metrics.isin([name for name in metrics.unique() if name.lower() in floored])
     of_pairs = pairs.is_median(tables)
     chosen = (results["judged"] | bounded) & (~of_pairs | metrics.isin(list(pairs.METRICS)))
-    return floors.apply(tables.measured(chosen).assign(of_pairs=of_pairs[chosen]), rules.floors)
+    rows = tables.measured(chosen).assign(of_pairs=of_pairs[chosen])
+    return floors.apply(rows, rules.floors, tables.runs)
 
 
 def check_all(tables: Tables, rows: pd.DataFrame, rules: Accept) -> list[Check]:

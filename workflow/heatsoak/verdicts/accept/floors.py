@@ -8,14 +8,22 @@ import pandas as pd
 
 from heatsoak import units
 from heatsoak.config.acceptance import Floor
+from heatsoak.config.models import hertz, watts
+from heatsoak.store import work
 from heatsoak.tables import display
 
 
-def apply(rows: pd.DataFrame, floors: list[Floor]) -> tuple[pd.DataFrame, list[str]]:
+def apply(
+    rows: pd.DataFrame, floors: list[Floor], runs: pd.DataFrame
+) -> tuple[pd.DataFrame, list[str]]:
     """Measurements with a `floor` and a `ceiling`, and a sentence for each floor left unused."""
     low, high, unused = np.full(len(rows), np.nan), np.full(len(rows), np.nan), []
     for floor in floors:
         applies = _matches(rows, floor)
+        if work.LIMITED_BY in runs and not floor.experiment:
+            # A run that is slow on purpose needs a floor that names its experiment or its setting.
+            limits = runs[work.LIMITED_BY].dropna().str.split()
+            applies &= ~rows["run"].isin(limits.index[limits.map(set(floor.where).isdisjoint)])
         given = floor.model_dump(exclude_defaults=True, exclude={"where"}) | floor.where
         if not applies.any():
             unused.append(f"A floor applies to no result ({display.setting(given)}).")
@@ -46,7 +54,7 @@ def _matches(rows: pd.DataFrame, floor: Floor) -> "pd.Series[bool]":
 def _same(value: object, typed: object) -> bool:
     """Whether the config's text, such as FP64, 1e6, 4GiB or 30s, stands for a table's value."""
     text = display.level(value).lower()
-    for parse in (units.size_bytes, units.seconds):
+    for parse in (units.size_bytes, units.seconds, units.share, watts, hertz):
         with suppress(ValueError):
             return text == display.level(parse(typed))
     return str(typed).lower() in (text, text.partition(":")[0])

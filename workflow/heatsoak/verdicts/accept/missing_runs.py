@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from heatsoak.store import work
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE, Tables, asked
 from heatsoak.verdicts.accept.findings import Device, Finding, Verdict
@@ -30,10 +31,13 @@ class _Run(NamedTuple):
     reason: str
     at_fault: bool
     foreign_load: float
+    unmet_condition: bool
+    """A setting that it asked for did not hold, which says nothing of the device."""
 
 
 def find(tables: Tables) -> Iterator[Finding]:
     runs = tables.runs.assign(named=~tables.runs["device_id"].isin(["", "node"]))
+    runs["unmet_condition"] = _unmet(runs)
     runs = with_ids(runs[runs["tests_hardware"]]).reindex(columns=_Run._fields)
     if (unfinished := runs[runs["status"] != "ok"]).empty:
         return
@@ -46,7 +50,7 @@ def find(tables: Tables) -> Iterator[Finding]:
         again = (
             (run.host, run.device_id, run.point) in failed_before
             and expected.could_be_made(run)
-            and not run.foreign_load > 0
+            and not (run.foreign_load > 0 or run.unmet_condition)
         )
         verdict = Verdict.FAIL if failed and (run.at_fault or again) else Verdict.NOT_MEASURED
         reason = display.one_line(run.reason, 300)
@@ -60,8 +64,12 @@ def find(tables: Tables) -> Iterator[Finding]:
                 points=(run.point,),
                 missing=count,
                 # A run that fails everywhere points to the config or the software.
-                software=failed and not expected.could_be_made(run),
+                software=run.unmet_condition or (failed and not expected.could_be_made(run)),
             )
+
+
+def _unmet(runs: pd.DataFrame) -> "pd.Series[bool]":
+    return runs.reindex(columns=[work.UNMET])[work.UNMET].notna()
 
 
 def _failed_before(tables: Tables) -> set[tuple[str, str, str]]:
@@ -71,7 +79,7 @@ def _failed_before(tables: Tables) -> set[tuple[str, str, str]]:
     stepped = [name for name, declared in tables.declarations.items() if declared.stepped]
     on_gpu = (attempts["kind"] == "gpu") & (attempts["device_id"] != "")
     failed = on_gpu & (attempts["status"] == "failed") & attempts["workload"].isin(stepped)
-    return set(display.tuples(attempts[failed], [*DEVICE, "point"]))
+    return set(display.tuples(attempts[failed & ~_unmet(attempts)], [*DEVICE, "point"]))
 
 
 class _ExpectedDevices:
