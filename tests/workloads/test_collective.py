@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+from operator import methodcaller
 
 import numpy as np
 import psutil
@@ -12,6 +13,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from support.running import figure, ok, run
 
+from heatsoak.errors import WrongResult
+from heatsoak.host.cpus import Topology
 from heatsoak.workloads.collective import load, values
 from heatsoak.workloads.collective.model import Collective
 from heatsoak.workloads.collective.operations import Shape
@@ -88,6 +91,31 @@ def test_three_ranks_serve_every_operation_and_end_when_released(mpi):
     assert len(started) < 8
     load.release()
     assert not any(x.is_running() and x.status() != "zombie" for x in started)
+
+
+def test_wrong_values_are_counted_and_their_rank_is_named(mpi):
+    ((lane,),) = Collective(size=4096, ranks_per_node=2).rounds(Topology())
+
+    def send_wrong_values():
+        with lane.open() as opened:
+            opened._ranks.ask({1: methodcaller("_write", 5, np.ones(3, "f4"))}, 10)
+            opened.run(1)
+            opened.verify()
+
+    with pytest.raises(WrongResult, match=r"rank \d on .* 3 of 1024 received values"):
+        send_wrong_values()
+
+
+def test_a_dead_rank_fails_one_run_and_the_next_has_new_ranks(mpi):
+    keys = {"size": 4096, "ranks_per_node": 2, **KEYS}
+    load.release()
+    before = set(psutil.Process().children(recursive=True))
+    ok("collective", **keys)
+    started = set(psutil.Process().children(recursive=True)) - before
+    max(started, key=lambda process: len(process.parents())).kill()
+    (outcome,) = run("collective", **keys)
+    assert (outcome.status, outcome.figures, outcome.wrong_values) == ("failed", [], 0)
+    ok("collective", **keys)
 
 
 def test_a_size_beyond_mpis_counts_is_refused(mpi):

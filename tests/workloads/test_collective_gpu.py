@@ -27,12 +27,14 @@ def library(cuda, monkeypatch):
     assert not cuda.blocks
 
 
+@pytest.mark.both_vendors
 @pytest.mark.parametrize("op", BUS)
 def test_its_figures_follow_nccl_tests(library, op):
     (outcome,) = ok("collective", op=op, size=48_000, **KEYS)
     assert figure(outcome) == pytest.approx(48_000 / OPERATION_S, rel=1e-3)
     assert figure(outcome, "bus_bandwidth") == pytest.approx(bus_factor(op, 3) * figure(outcome))
-    assert (outcome.columns["ranks_per_node"], outcome.details["library"]) == (3, "NCCL 2.28.9")
+    name = {"NVIDIA": "NCCL", "AMD": "RCCL"}[outcome.vendor]
+    assert (outcome.columns["ranks_per_node"], outcome.details["library"]) == (3, f"{name} 2.28.9")
 
 
 @pytest.mark.parametrize("op", BUS)

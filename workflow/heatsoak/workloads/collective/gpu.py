@@ -33,17 +33,18 @@ class NcclRank(Rank):
 
     def join(self, unique: bytes) -> None:
         place = self.place
+        # One stream serves every run, since a communicator may remember the last that it used.
+        self._stream = stream = Stream(self._gpu.ordinal, self._stack)
+        word, self._timer = stream.allocate(ITEM_BYTES, 0), Timer([stream])
         self._all = nccl.communicator(self._gpu, unique, place.rank, place.size, self._stack)
+        meet = self._queue("ncclAllReduce", word, word, 1, FLOAT32, SUM)
+        self._barrier = [meet, stream.synchronize()]
 
     def _allocate(self, stack: ExitStack) -> str:
-        self._gpu.require((self.shape.sent + self.shape.received) * ITEM_BYTES)
-        self._stream = stream = Stream(self._gpu.ordinal, stack)
-        self._input = stream.allocate(self.shape.sent * ITEM_BYTES)
-        self._output = stream.allocate(self.shape.received * ITEM_BYTES)
-        word = stream.allocate(ITEM_BYTES, 0)
-        meet = self._queue("ncclAllReduce", word, word, 1, FLOAT32, SUM)
-        self._barrier, self._calls = [meet, stream.synchronize()], self._operation()
-        self._timer = Timer([stream])
+        sizes = [count * ITEM_BYTES for count in (self.shape.sent, self.shape.received)]
+        self._gpu.require(sum(sizes))
+        self._input, self._output = (self._gpu.allocate(size, stack) for size in sizes)
+        self._calls = self._operation()
         return nccl.library_name()
 
     def _queue(self, name: str, *arguments: int) -> Call:
@@ -52,11 +53,11 @@ class NcclRank(Rank):
     def _operation(self) -> list[Call]:
         op, count = self.shape.op, self.shape.count
         if op != "all_to_all":
-            name, *rest = {
-                "all_reduce": ("ncclAllReduce", SUM),
-                "all_gather": ("ncclAllGather",),
-                "reduce_scatter": ("ncclReduceScatter", SUM),
-                "broadcast": ("ncclBroadcast", 0),
+            name, rest = {
+                "all_reduce": ("ncclAllReduce", [SUM]),
+                "all_gather": ("ncclAllGather", []),
+                "reduce_scatter": ("ncclReduceScatter", [SUM]),
+                "broadcast": ("ncclBroadcast", [0]),
             }[op]
             return [self._queue(name, self._input, self._output, count, FLOAT32, *rest)]
         # Only NCCL 2.28 and later have one call for it.

@@ -34,6 +34,7 @@ class Rank(ABC):
             self._write(start, piece)
 
     def run(self, steps: int) -> float:
+        """The seconds that this rank took."""
         return self._time(steps)
 
     def verify(self) -> None:

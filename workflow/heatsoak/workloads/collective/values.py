@@ -44,7 +44,7 @@ def _table(ranks: int) -> Values:
     """It has no 0, which a sum could lose unnoticed."""
     random = np.random.default_rng(0)
     values = random.integers(1, _EXACT // ranks, _PERIOD) * random.choice([-1, 1], _PERIOD)
-    return values.astype(np.float32)
+    return np.asarray(values, np.float32)
 
 
 def _pieces(table: Values, entry: int, start: int, count: int) -> Iterator[Piece]:

@@ -155,7 +155,7 @@ def _row(line: _Line, run: dict[str, Scalar], op: str, ranks: int) -> Row:
         rate = replace(rate, value=line.size / time.value, note="")
         if op and ranks:
             bus = replace(bus, value=bus_factor(op, ranks) * line.size / time.value, note="")
-    columns = run | {"size": line.size, "dtype": line.dtype}
+    columns: dict[str, Scalar] = run | {"size": line.size, "dtype": line.dtype}
     columns |= {"redop": line.redop} if line.redop != "none" else {}
     columns |= {"root": line.root} if line.root >= 0 else {}
     row = Row([bus, rate, time] if time.value else [bus, rate], columns)
