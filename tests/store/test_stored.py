@@ -39,7 +39,7 @@ def test_nothing_in_a_record_is_lost_in_reading(tmp_path):
 
 def test_its_tables_and_report_can_be_built(tmp_path):
     folder = shutil.copytree(FORMAT_1, tmp_path / "format-1")
-    assert "6 ok, 2 skipped, 0 failed, 4 not measured" in build(Campaign(folder))
+    assert "6 ok, 2 skipped, 4 not measured" in build(Campaign(folder))
     attempts, figures, samples = (
         pd.read_parquet(folder / f"tables/{name}.parquet")
         for name in ("attempts", "measurements", "samples")
