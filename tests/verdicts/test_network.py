@@ -11,6 +11,7 @@ from heatsoak.store.declaration import Declaration
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.tables import pairs
 from heatsoak.tables.gather import gather
+from heatsoak.verdicts import inputs
 from heatsoak.verdicts.accept import verdict_text
 from heatsoak.verdicts.accept.findings import Action
 from heatsoak.verdicts.accept.verdicts import judge
@@ -156,9 +157,14 @@ def test_one_bad_repeat_is_not_hidden_by_the_median(tmp_path):
     assert lists(judged(tmp_path, even(4))) == {"inspect": ["n2", "n3"], "retest": ["n1"]}
 
 
-def test_a_new_attempt_hides_no_wrong_payload(tmp_path):
-    Fabric(planted(even(4), (s_[1, 2], WRONG), (s_[0, :], 0.5))).write(tmp_path)
-    assert lists(judged(tmp_path, even(4), attempt=2)) == {"inspect": ["n2", "n3"]}
+def test_a_new_attempt_hides_no_failure(tmp_path):
+    faults = (s_[1, 2], WRONG), (s_[:, 0], 0.5), (s_[3, 4], DEAD)
+    Fabric(planted(even(5), *faults)).write(tmp_path)
+    verdicts = judged(tmp_path, even(5), attempt=2)
+    assert lists(verdicts) == {"inspect": ["n2", "n3"]}
+    node, path = verdict_text.notes(verdicts)
+    assert node.startswith("n1 failed, then passed. In attempt 1, as a receiver")
+    assert path.startswith("In attempt 1, the path from n4 to n5 failed: a dead path")
 
 
 def test_measurements_have_one_row_for_each_pair_with_its_retest(tmp_path):
@@ -180,6 +186,21 @@ def test_compare_finds_a_sender_a_receiver_or_a_path_that_got_worse(tmp_path, fa
     before, after = even(8), planted(even(8, seed=1), *filter(None, [fault]))
     sides = [gather(Fabric(x).write(tmp_path / str(n))) for n, x in enumerate([before, after])]
     assert compare(*sides, min_effect=0.02).clean == (fault is None)
+
+
+def test_a_csv_file_with_peers_is_judged_in_the_same_way(tmp_path):
+    values = planted(even(5, noise=0), (s_[:, 1], 0.5), (s_[3, 4], 0.5)) / 1e6
+    rows = [
+        f"n{one + 1},nic,n{other + 1},bandwidth,{value},MB/s"
+        for (one, other), value in np.ndenumerate(values)
+        if one != other
+    ]
+    (path := tmp_path / "pairs.csv").write_text(
+        "\n".join(["host,device_id,peer,metric,value,unit", *rows])
+    )
+    verdicts = judge(inputs.load(path), Accept())
+    assert lists(verdicts) == {"drain": ["n2"], "inspect": ["n4", "n5"]}
+    assert "the reference, 24 GB/s" in said(verdicts)
 
 
 def test_a_group_needs_a_floor_and_is_never_drained(tmp_path):

@@ -11,7 +11,7 @@ from heatsoak.errors import HeatsoakError
 from heatsoak.store.campaign import Campaign
 from heatsoak.tables.frames import Tables
 from heatsoak.tables.gather import gather
-from heatsoak.verdicts.csv import campaign_table, columns, reader, user_table
+from heatsoak.verdicts.csv import campaign_table, columns, pair_rows, reader, user_table
 
 log = logging.getLogger(__name__)
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -32,8 +32,8 @@ def load(
         raise HeatsoakError(f"{path} does not exist; give a campaign's folder or a CSV file")
     file = reader.read(path, columns.required(roles))
     if campaign_table.is_one(file):
-        return campaign_table.tables(file, directions)
-    return user_table.tables(file, roles, directions)
+        return pair_rows.separated(campaign_table.tables(file, directions))
+    return pair_rows.separated(user_table.tables(file, roles, directions))
 
 
 def settings(path: Path, section: str, model: type[Settings]) -> Settings:

@@ -14,7 +14,7 @@ from heatsoak.verdicts.csv import metric_names, reader
 Roles = dict[str, list[str]]
 """The names of the file's columns that have each role."""
 POINT = ["point", "case", "experiment", "kernel", "workload", "size", "dtype"]
-TEXT = [*DEVICE, "metric", *POINT, "model", "unit", "better", "status"]
+TEXT = [*DEVICE, "peer", "metric", *POINT, "model", "unit", "better", "status"]
 _ROLES = [*TEXT, "value", *telemetry.COLUMNS, "ignore"]
 WHEN = ["campaign", "started"]
 """The roles that only `history` uses."""
