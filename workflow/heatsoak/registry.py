@@ -90,8 +90,18 @@ WORKLOADS = Registry(
     },
 )
 # Where two sensors measure the same energy, totals take the earlier one.
-_SENSORS = ("cpu", "rapl", "hwmon", "residency", "turbostat", "nvidia", "amd", "intel", "cray")
-_SENSORS += ("ports",)
+_SENSORS = (
+    "cpu",
+    "rapl",
+    "hwmon",
+    "residency",
+    "turbostat",
+    "nvidia",
+    "amd",
+    "intel",
+    "cray",
+    "ports",
+)
 SENSORS = Registry("sensor", {x: f"heatsoak.sampling.sensors.{x}:find" for x in _SENSORS})
 _IMPORTERS = ("likwid", "node_burn", "comm_scope", "stream", "printed_tables")
 IMPORTERS = Registry("importer", {x: f"heatsoak.compat.importers.{x}:runs" for x in _IMPORTERS})
