@@ -244,7 +244,7 @@ def _slowdown(alone: Outcome, shared: Outcome, everyone: list[Outcome]) -> list[
         ratio = (solo.value / figure.value) ** (1 if figure.better == "higher" else -1)
     return [
         replace(solo, metric=f"solo_{solo.metric}"),
-        Figure("slowdown", ratio, "1", "lower", note),
+        Figure("slowdown", ratio, "1", figure.better and "lower", note),
     ]
 
 
