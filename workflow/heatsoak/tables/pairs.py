@@ -114,7 +114,7 @@ def measurements(tables: Tables) -> pd.DataFrame:
             rows[["peer", "note", "run"]].assign(
                 **{key: pd.Categorical([text]).repeat(len(rows)) for key, text in texts.items()},
                 value=rows[name],
-                main=(name == "bandwidth") | ~given["bandwidth"],
+                main=(name == "bandwidth") | ~given.loc[rows.index, "bandwidth"],
                 judged=True,
                 elapsed_s=np.nan,
             )
