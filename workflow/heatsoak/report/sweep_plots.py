@@ -227,6 +227,11 @@ def _x_axis(
     if ticks is None:
         even = len(values) > 2 and np.diff(values).max() < 2 * np.diff(values).min()
         log = 0 < 8 * values[0] <= values[-1] and not even
+        if len(values) > 2 and values[0] == 0 and 64 * values[1] <= values[-1] and not even:
+            ax.set_xscale("symlog", linthresh=values[1])  # as for OSU's sizes
+            ax.set_xlim(-values[1] / 2, 2 * values[-1])
+            ax.set_xticks(values[:: math.ceil(len(values) * across / 8)])
+            ax.xaxis.minorticks_off()
         style.label(ax.xaxis, display.title(name), unit, log=bool(log))
         at = np.log(values) if log else values
         if len(values) == 1 or np.diff(at).min() > np.ptp(at) * across / 14:
