@@ -38,7 +38,8 @@ def osu(folder, op, size, ranks, steps):
     share = size // ranks if op in ("all_gather", "all_to_all") else size
     words = ["-m", f"{share}:{share}", "-M", 2**40, "-T", "mpi_float", "-f"]
     words += ["-i", steps, "-x", max(2, steps // 5)]
-    text = mpirun("-n", ranks, "--map-by", "core", "--bind-to", "core", folder / OSU[op], *words)
+    placed = ["--map-by", f"slot:PE={len(Topology().cores) // ranks}"]  # as heatsoak's ranks are
+    text = mpirun("-n", ranks, *placed, "--bind-to", "core", folder / OSU[op], *words)
     _, mean, _, slowest, _ = text.strip().splitlines()[-1].split()
     return float(slowest if op == "broadcast" else mean) * 1e-6
 
