@@ -14,6 +14,8 @@ from support.hosts import tree
 
 from heatsoak import workloads
 from heatsoak.config.models import Config
+from heatsoak.host import clocks
+from heatsoak.host.changes import Forbidden
 from heatsoak.host.cpus import Topology
 from heatsoak.measure import runner as runner_module
 from heatsoak.measure import worker
@@ -219,3 +221,30 @@ def test_a_programs_env_list_reaches_it(measure):
         (5, "got 5 x"),
     ]
     assert records[0].declaration.axes["OMP_NUM_THREADS"].condition
+
+
+@pytest.mark.parametrize("setter", ["Slurm", "the site's command"])
+def test_a_cpus_clock_is_set_by_others_without_permission(
+    bench, measure, monkeypatch, tmp_path, setter
+):
+    def forbidden(*_):
+        raise Forbidden("Permission denied")
+
+    clock = bench[0].topology.root / CPUS / f"cpu{CPU}/cpufreq/scaling_max_freq"
+    (srun := tmp_path / "srun").write_text(
+        f"""#!/bin/sh
+        for word; do case $word in --cpu-freq=*) echo ${{word#*=}} > {clock};; esac; done
+        echo "$*" > {tmp_path}/flags; echo ready; read _; echo 3000000 > {clock}"""
+    )
+    srun.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.setattr(clocks._File, "write", forbidden)
+    lines = {"set": f"sh -c 'echo {{khz}} > {clock}'", "reset": f"sh -c 'echo 3000000 > {clock}'"}
+    site = {} if setter == "Slurm" else {"cpu_clock": lines}
+    (record,) = measure(site, workload="command", run="true", cpus=str(CPU), cpu_clock="2GHz")
+    details = record.outcomes[0].details
+    assert (details["set_by"], details["sampled_cpu_clock"]) == (setter, 2e9)
+    assert cpufreq(bench) == ["1200000", "3000000"]
+    if not site:
+        assert f"--cpu-bind=mask_cpu:{1 << CPU:#x}" in (tmp_path / "flags").read_text()

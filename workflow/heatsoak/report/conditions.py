@@ -28,9 +28,11 @@ def describe(experiment: Experiment) -> Section | None:
         return None
     # Settings are compared only on one model that does the same work otherwise.
     others = [x for x in experiment.axes if x not in conditions and x != "device"]
-    runs["setting"] = _in_words(experiment, runs, conditions)
-    runs["work"] = _in_words(experiment, runs, ["model", *others])
-    runs = runs.sort_values(conditions, kind="stable")
+    axes = experiment.runs.loc[runs.index].sort_values(conditions, kind="stable")
+    runs = runs.loc[axes.index].assign(
+        setting=_in_words(experiment, axes, conditions),
+        work=_in_words(experiment, axes, ["model", *others]),
+    )
     studies = {str(work): _by_setting(rows) for work, rows in runs.groupby("work", sort=False)}
     if not (studies := {work: rows for work, rows in studies.items() if len(rows) > 1}):
         return None
@@ -42,7 +44,7 @@ def describe(experiment: Experiment) -> Section | None:
     caption = f"Median time and energy of {each}, and how they differ from the fastest setting's"
     return Section(
         said,
-        said,
+        [line for line, rows in zip(said, shown.values(), strict=True) if _best(rows)],
         list(_plots(shown, each, conditions)),
         [Table(caption, table.dropna(axis=1, how="all"), units)],
         {"conditions": table},
@@ -68,7 +70,9 @@ def _costs(experiment: Experiment) -> pd.DataFrame:
     for rate in (name for name in values.columns if per_joule(name) in values):
         joules = joules.fillna(values["time"] * values[rate] / values[per_joule(rate)])
     return (
-        experiment.runs.loc[values.index].assign(time=seconds, energy=joules).dropna(subset="time")
+        experiment.runs.loc[values.index, DEVICE]
+        .assign(time=seconds, energy=joules)
+        .dropna(subset="time")
     )
 
 
@@ -89,7 +93,7 @@ def _by_setting(runs: pd.DataFrame) -> pd.DataFrame:
     rows = settings.median().assign(devices=settings.size())
     if rows.empty:
         return rows
-    fastest = rows.loc[rows["time"].idxmin()]
+    fastest = rows.iloc[rows["time"].argmin()]
     rows["extra_time"] = rows["time"] / fastest["time"] - 1
     rows["extra_energy"] = rows["energy"] / fastest["energy"] - 1
     best = _best(rows)
@@ -150,7 +154,9 @@ def _plots(studies: dict[str, pd.DataFrame], each: str, axes: list[str]) -> Iter
         for aim, setting in best.items():
             ax.plot(rows["energy"][setting], rows["time"][setting], **looks[aim])
         ax.margins(0.15, 0.12)
-        ax.set_title(style.text(f"{work}, by {display.listing(map(display.title, axes))}", 100))
+        ax.set_title(
+            style.text(f"{work or 'Medians'}, by {display.listing(map(display.title, axes))}", 100)
+        )
         style.label(ax.xaxis, f"energy of {each}", "J")
         style.label(ax.yaxis, f"time of {each}", "s")
         style.legend(
@@ -160,4 +166,4 @@ def _plots(studies: dict[str, pd.DataFrame], each: str, axes: list[str]) -> Iter
             f"Time against the energy of {each}, for each setting. Bars span the repeats. The "
             f"dotted line is {_NEAR_FASTEST:.0%} above the shortest time."
         )
-        yield Plot("time-energy" + (f"-{number}" if number > 1 else ""), drawing, caption)
+        yield Plot("settings" + (f"-{number}" if number > 1 else ""), drawing, caption)
