@@ -62,7 +62,8 @@ def test_a_device_that_lacks_a_setting_is_left_out(tmp_path):
 def test_without_energy_no_best_setting_is_named(tmp_path):
     records = [capped(300), replace(capped(700), trace=synthetic.Trace())]
     found = section(tmp_path, records)
-    assert ("no best setting" in found.findings[0], found.plots) == (True, [])
+    assert "no best setting" in found.sentences[0]
+    assert (found.findings, found.plots) == ([], [])
 
 
 @pytest.mark.parametrize(
