@@ -1,6 +1,6 @@
 // What kernels use on NVIDIA's GPUs besides CUDA C itself.
 
-constexpr int WARP = 32;
+[[maybe_unused]] constexpr int WARP = 32;
 
 __device__ long long now_ns() {
   long long time;
