@@ -1,13 +1,17 @@
 """`collective` among three stand-in GPUs, and between two ranks on a real one."""
 
+import time
+
 import numpy as np
 import pytest
 from fakes.nccl import OPERATION_S, Nccl, threads_as_ranks
 from support.running import figure, ok, run
 
-from heatsoak.devices import nccl
+from heatsoak.devices import nccl, vendors
 from heatsoak.host import group
+from heatsoak.measure import harness
 from heatsoak.workloads.collective import load
+from heatsoak.workloads.together.model import Together
 
 BUS = {"all_reduce": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1, "broadcast": None}
 KEYS = {"device": "gpu", "duration": 0.02, "warmup": 0}
@@ -62,6 +66,20 @@ def test_one_gpu_gives_no_figure(library, cuda):
 def test_a_size_beyond_the_gpus_memory_is_refused(library):
     (outcome,) = run("collective", size="1GiB", **KEYS)
     assert "needs 2 GiB of GPU memory" in outcome.reason
+
+
+@pytest.mark.parametrize(("processes", "foreign"), [(1, 0), (2, 1)])
+def test_its_ranks_are_no_foreign_load_for_another_member(library, monkeypatch, processes, foreign):
+    monkeypatch.setattr(vendors.monitor(), "other_processes", lambda _: processes)
+    triad = {"workload": "stream", "size": 4096, **KEYS, "device": "gpu:0"}
+    both = Together(members=[{"workload": "collective", "size": 4096, **KEYS}, triad], solo=False)
+    outcomes = harness.run(both, harness.RunOptions(time.monotonic())).outcomes
+    if "too few" in outcomes[0].reason:
+        pytest.skip(outcomes[0].reason)
+    assert [x.status for x in outcomes] == ["ok", "ok"]
+    assert outcomes[1].details["foreign_load"] == foreign
+    assert both.keeps_for(both)
+    assert not both.keeps_for(Together(members=[triad, triad]))
 
 
 @pytest.mark.gpu

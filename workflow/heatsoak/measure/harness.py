@@ -8,7 +8,7 @@ import logging
 import math
 import os
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -144,11 +144,13 @@ def run(workload: Workload, options: RunOptions) -> RunResult:
     plan = Plan([list(islice(results, len(each))) for each in rounds])
     options.report(plan)
     metrics = workload.declaration().metrics
+    # The last round has every member of `together`, whose ranks stay up between rounds.
+    ranks = sum((Counter(lane.ranks_on_gpus) for lane in chain(*rounds[-1:])), Counter[str]())
     for each in plan.rounds:
         if chosen := [x for x in each if options.only is None or x.number in options.only]:
             own = {result.number: lanes[result.number] for result in chosen}
             with ThreadPoolExecutor(len(chosen)) as threads:
-                list(threads.map(_Round(own, options, metrics, topology).run_lane, chosen))
+                list(threads.map(_Round(own, options, metrics, topology, ranks).run_lane, chosen))
     return assemble(workload, plan.rounds) if options.only is None else RunResult([])
 
 
@@ -216,7 +218,9 @@ class _Round:
         options: RunOptions,
         metrics: Mapping[str, Metric],
         topology: Topology,
+        gpu_ranks: Counter[str],
     ) -> None:
+        self._gpu_ranks = gpu_ranks
         self._lanes, self._options, self._metrics = lanes, options, metrics
         here = [lane for lane in lanes.values() if not (lane.spans and options.follows)]
         self._cpus = {cpu for lane in here for cpu in lane.cpus or topology.allowed}
@@ -255,7 +259,7 @@ class _Round:
         except (Exception, SystemExit) as error:  # a plug-in may call sys.exit
             fail(outcome, error, self._options.optional)
             result.crashed = isinstance(error, DeviceError) or not isinstance(error, HeatsoakError)
-            if others := _other_gpu_processes(outcome):  # which may have taken its memory
+            if others := self._other_gpu_processes(outcome):  # which may have taken its memory
                 outcome.details["foreign_load"] = others
             if self._unmeasured:
                 self._dropped.append(name(outcome))
@@ -287,7 +291,7 @@ class _Round:
 
         stepper = stepping.Stepper(load, lane.pace, options.origin, options.stop.is_set, on_batch)
         stepper.calibrate()
-        others_before = _other_gpu_processes(outcome)
+        others_before = self._other_gpu_processes(outcome)
         self._enter(number, "waiting")
         self._finish_setup(number)
         self._enter(number, "steps")
@@ -334,7 +338,7 @@ class _Round:
         if options.stop.is_set():
             outcome.warnings.append(f"interrupted after {time.monotonic() - start:.1f} s")
         if outcome.on_gpu:
-            _note_other_gpu_processes(outcome, others_before)
+            _note_other_gpu_processes(outcome, others_before, self._other_gpu_processes(outcome))
         # The ranks of a program are slurmd's children, and so would look like foreign load.
         elif not (lane.spans and lane.pace.once and allocation.on_slurm_node()):
             _note_foreign_cpus(outcome, foreign_cpus, len(self._cpus))
@@ -348,6 +352,10 @@ class _Round:
         if lane.pace.steady:
             busy.check(outcome)
         return throttled
+
+    def _other_gpu_processes(self, outcome: Outcome) -> int | None:
+        found = vendors.monitor().other_processes(outcome.device_id) if outcome.on_gpu else None
+        return found and max(0, found - self._gpu_ranks[outcome.device_id])
 
     def _enter(self, number: int, stage: Stage) -> None:
         self._options.report(Heartbeat(number, stage))
@@ -370,13 +378,9 @@ class _Round:
         del batches.end[keep:], batches.steps[keep:], batches.elapsed_s[keep:]
 
 
-def _other_gpu_processes(outcome: Outcome) -> int | None:
-    return vendors.monitor().other_processes(outcome.device_id) if outcome.on_gpu else None
-
-
-def _note_other_gpu_processes(outcome: Outcome, before: int | None) -> None:
+def _note_other_gpu_processes(outcome: Outcome, before: int | None, after: int | None) -> None:
     if before is not None:
-        others = outcome.details["foreign_load"] = max(before, _other_gpu_processes(outcome) or 0)
+        others = outcome.details["foreign_load"] = max(before, after or 0)
         if others:
             outcome.warnings.append(f"foreign load: {others} other process(es) used this GPU")
 

@@ -118,7 +118,7 @@ def serve() -> None:
         if request.visible_gpus:
             gpus.restrict(request.visible_gpus)
         workload = workloads.thaw(request.point.workload)
-        if previous and previous.name != workload.name:
+        if previous and not previous.keeps_for(workload):
             previous.release()
         previous = workload
         measured = _run(workload, request, stop, tell, inbox.get)

@@ -111,6 +111,8 @@ class Lane:
     """The device ids of the other GPUs that it touches."""
     spans: bool = False
     """Whether it drives ranks on all nodes of the run. Only the first node opens it."""
+    ranks_on_gpus: Mapping[str, int] = field(default_factory=dict)
+    """By device id, how many of its ranks use each GPU of this node. They are no foreign load."""
 
     @property
     def kind(self) -> Kind:
@@ -182,6 +184,10 @@ class Workload(Model):
 
     def release(self) -> None:
         """Free what is kept between runs. Called before the worker starts another workload."""
+
+    def keeps_for(self, later: "Workload") -> bool:
+        """Whether the next run can use what it keeps, so that `release` is not called yet."""
+        return later.name == self.name
 
     @abstractmethod
     def rounds(self, topology: Topology) -> list[list[Lane]]:

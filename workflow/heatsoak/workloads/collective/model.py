@@ -1,5 +1,6 @@
 """Collective operations among the CPU cores or the GPUs of one node or many."""
 
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -84,6 +85,9 @@ class Collective(Workload):
         set_up = partial(self._load, per_node, cpus, min(per_node, len(found)))
         maker = found[0] if found else topology
         lane = group_lane(maker.model, set_up, cpus)
+        if found:
+            used = Counter(found[rank % len(found)].uuid for rank in range(per_node))
+            lane = replace(lane, ranks_on_gpus=used)
         columns = {"ranks_per_node": per_node}
         return [[replace(lane, columns=columns, details={"ranks": ranks}, vendor=maker.vendor)]]
 

@@ -66,6 +66,9 @@ class Together(Workload):
         for member in self.members:
             member.release()
 
+    def keeps_for(self, later: Workload) -> bool:
+        return isinstance(later, Together) and later.labels == self.labels
+
     @property
     def labels(self) -> list[str]:
         """A name for each member: its workload, then its device, then its place, as needed."""
