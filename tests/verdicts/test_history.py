@@ -15,6 +15,7 @@ from heatsoak.store.campaign import Campaign
 from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import export
 from heatsoak.tables.gather import gather
+from heatsoak.verdicts.history import snapshot
 
 SLOW = {("nid002", 1): {"speed": 0.9, "power_limit": 500}}
 FIRST_RELEASE = Path(__file__).parents[1] / "stored/format-1"
@@ -248,3 +249,24 @@ def test_a_fact_that_one_campaign_did_not_record_is_no_difference(tmp_path):
     lines = heatsoak("compare", tmp_path / "a", tmp_path / "b").out.splitlines()
     differs = [line for line in lines if line.startswith("Differs")]
     assert differs == ["Differs: node modules: none -> gcc/14 on nid[001-002]"]
+
+
+def test_a_campaign_is_read_again_only_if_it_has_changed(tmp_path, monkeypatch):
+    _, last = weeks(tmp_path, {}, {"down": ("nid002",)})
+    first = heatsoak("history", tmp_path, "--csv")
+    with monkeypatch.context() as patched:
+        patched.setattr(snapshot, "gather", pytest.fail)
+        assert heatsoak("history", tmp_path, "--csv") == first
+    Week(seed=1).write(last)
+    assert (first.status, history(tmp_path)[0]) == (1, 0)
+
+
+def test_the_page_draws_each_point_and_keeps_names_as_text(tmp_path):
+    values = noisy(12, 10, 0.003)
+    values[3, 6:] *= 0.9
+    rows = table(values).replace({"n3": "<script>$x^$", "w6": "<b>$"})
+    done = heatsoak("history", saved(rows, tmp_path / "weeks.csv"), "--out", tmp_path / "page")
+    page = (tmp_path / "page/history.html").read_text()
+    assert (done.status, len(list(tmp_path.glob("page/*.png")))) == (1, 1)
+    assert "on &lt;script&gt;$x^$ gpu0, since &lt;b&gt;$" in page
+    assert "<script>$" not in page

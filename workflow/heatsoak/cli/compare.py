@@ -50,7 +50,7 @@ def command(
     from heatsoak.verdicts.compare import terminal
     from heatsoak.verdicts.compare.comparison import compare
     from heatsoak.verdicts.compare.significance import DRIFT
-    from heatsoak.verdicts.history import series, snapshots
+    from heatsoak.verdicts.history import campaigns, series
     from heatsoak.verdicts.results import directions_taken
 
     printer = Printer(output, csv)
@@ -60,7 +60,7 @@ def command(
         between_days = share(drift or DRIFT)
     before, after = (inputs.load(path, better, column) for path in (a, b))
     # The change under test must not count as drift.
-    past = snapshots.read(history, better, column) if history else []
+    past = campaigns.read(history, better, column) if history else []
     past = [each for each in past if each.path.resolve() != b.resolve()]
     found = compare(before, after, effect, between_days, series.drifts(past, effect, between_days))
     if history and not found.learned:

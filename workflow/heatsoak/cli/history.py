@@ -42,16 +42,16 @@ def command(
     from heatsoak.config.acceptance import Accept
     from heatsoak.verdicts import inputs
     from heatsoak.verdicts.compare.significance import DRIFT
-    from heatsoak.verdicts.history import snapshots, text, trends
+    from heatsoak.verdicts.history import campaigns, text, trends
 
     printer = Printer(output, csv)
     with parsing("--drift"):
         assumed = share(drift or DRIFT)
-    campaigns = snapshots.read(paths, better, column)
+    given = campaigns.read(paths, better, column)
     with parsing("--min-effect"):
-        stored = inputs.settings(campaigns[-1].path, "accept", Accept)
+        stored = inputs.settings(given[-1].path, "accept", Accept)
         effect = share(min_effect or stored.min_effect)
-    found = trends.judge(campaigns, effect, assumed)
+    found = trends.judge(given, effect, assumed)
 
     printer.data(lambda: found.rows, lambda: text.findings(found))
     if printer.for_people:

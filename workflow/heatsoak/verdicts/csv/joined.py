@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from heatsoak.store import work
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE, Tables
 from heatsoak.verdicts.csv import campaign_table, columns, reader, user_table
@@ -44,6 +45,7 @@ def campaigns(
         raise file.error((names == "").idxmax(), "the row names no campaign")
 
     whole = names.nunique() == 1 and path.with_name("runs.csv").is_file()
+    whole &= not campaign_table.has_pairs(file)
     if campaign_table.is_one(file) and not whole:
         log.warning("%s does not say which runs failed or were disturbed; folders do.", path)
     roles = {role: own for role, own in roles.items() if role not in columns.WHEN}
@@ -73,6 +75,12 @@ def _dates(file: reader.CsvFile, name: str) -> "pd.Series[pd.Timestamp]":
 
 def _without_runs(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:
     """Of heatsoak's own measurements, each row as a run of its own."""
+    if campaign_table.has_pairs(file):  # each receiver is other work
+        cells, paired = file.cells, file.cells["peer"] != ""
+        cases = [work.marked(*each) for each in display.tuples(cells, ["case", "peer"])]
+        case = cells["case"].mask(paired, pd.Series(cases, cells.index))
+        label = cells["label"].mask(paired, cells["label"] + " to " + cells["peer"])
+        file = replace(file, cells=cells.assign(case=case, label=label))
     results = file.cells.drop_duplicates([*_RESULT, "value"])
     if (again := results.duplicated(_RESULT)).any():
         raise file.error(

@@ -14,7 +14,7 @@ from heatsoak.verdicts.compare.repeats import DeviceRepeats
 from heatsoak.verdicts.compare.significance import Array, Indices
 from heatsoak.verdicts.history import changes
 from heatsoak.verdicts.history.changes import Course
-from heatsoak.verdicts.history.snapshots import Snapshot
+from heatsoak.verdicts.history.snapshot import Snapshot
 from heatsoak.verdicts.results import never_zero
 
 

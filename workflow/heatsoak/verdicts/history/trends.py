@@ -18,7 +18,7 @@ from heatsoak.verdicts.compare.significance import LEAST_UNPAIRED_LOSS
 from heatsoak.verdicts.formats import Status
 from heatsoak.verdicts.history import series
 from heatsoak.verdicts.history.series import Series
-from heatsoak.verdicts.history.snapshots import Snapshot
+from heatsoak.verdicts.history.snapshot import Snapshot
 from heatsoak.verdicts.history.whereabouts import Whereabouts
 
 
