@@ -42,6 +42,8 @@ def course(levels, drift=0.003, higher=True):
         (10 * [1] + 10 * [1.1], "better", 10, 1.1),
         (5 * [1] + 3 * [np.nan] + 12 * [0.9], "worse", 8, 0.9),
         ([1, 0.93], "inconclusive", None, 0.93),
+        ([1, 0.96], "inconclusive", None, 0.96),
+        (4 * [1] + 6 * [0.8] + 10 * [1], "same", 4, 1),
         ([1, 1, 0.8], "worse", 2, 0.8),
     ],
 )

@@ -81,7 +81,7 @@ def _plot(own: list[tuple[Trend, Series]], names: list[str]) -> Plot:
     drawing, ax = style.figure()
     first, places = own[0][0], np.arange(len(names))
     relative = np.array([series.values / _first_level(series) - 1 for _, series in own])
-    changed = [at for at, (trend, _) in enumerate(own) if trend.verdict in _CHANGED]
+    changed = [at for at, (trend, _) in enumerate(own) if trend.verdict in _CHANGED or trend.reason]
     named = changed[:_MOST_NAMED] if len(own) > _MOST_NAMED else list(range(len(own)))
     keys = []
     for at, colour in zip(named, style.DEVICES, strict=False):

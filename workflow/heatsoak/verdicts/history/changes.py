@@ -22,6 +22,7 @@ LASTING = 3
 """A level that held for this many campaigns is one that the device should keep."""
 _LOOKS = 8  # 52 weekly checks share most of their results, and count as this many
 _SUSPECT = 0.05  # a change this large is never called the same
+_FEW_DF = 4  # with fewer, nor is any change beyond the minimum effect
 _MOST_SHAPES = 8
 _PRICE = 10  # in squared standard errors
 _SLOWEST = Wander(1.0, 0.9)
@@ -65,6 +66,8 @@ class _Fit(NamedTuple):
     shapes: list[int]
     """Columns of `_shapes`."""
     variance: float
+    df: float
+    """How many results show its drift, those of like devices included."""
     cost: float
     """Twice its negative log-likelihood, and a price for each shape."""
 
@@ -91,7 +94,7 @@ def _courses(
     if shared.any():
         least = max(drift.variance, assumed**2 / 4)
         prior = Drift(least, 0, least)
-        fit = _doubting_fit(np.where(hosts >= drifts.FLEET, shared, np.nan), prior, groups)
+        fit = _best_fit(np.where(hosts >= drifts.FLEET, shared, np.nan), prior, groups, False)
         level, squares, df = _levels(shared[fit.campaigns], fit.campaigns, fit.shapes, count)
         shared_drift = _enlarged(*prior.given(squares, df))
         if np.ptp(level) > np.log1p(min_effect):
@@ -105,7 +108,7 @@ def _courses(
     clear = -special.ndtri(FALSE_DEVICES / series)
     for gain in gains:
         own = gain - shared
-        fit = (_fit if hosts.max() >= _WANDER_KNOWN else _doubting_fit)(own, drift, series)
+        fit = _best_fit(own, drift, series, hosts.max() >= _WANDER_KNOWN)
         _, squares, df = _levels(own[fit.campaigns], fit.campaigns, fit.shapes, count)
         fit = fit._replace(shapes=sorted({*fit.shapes, *fleet_shapes}))
         course = _judge(gain, own + fleet_level, fit, min_effect, like.higher, clear)
@@ -138,21 +141,23 @@ def _whitened(campaigns: tuple[int, ...], count: int, wander: Wander) -> tuple[A
     return whiten, whiten @ _shapes(count)[list(campaigns)], volume
 
 
-def _doubting_fit(series: Array, drift: Drift, tests: int) -> _Fit:
-    """Few series say little of how slowly they wander. So try whether that explains a change."""
-    if not (fit := _fit(series, drift, tests)).shapes:
-        return fit
-    return min(fit, _fit(series, drift._replace(wander=_SLOWEST), tests), key=lambda x: x.cost)
+def _best_fit(series: Array, drift: Drift, tests: int, wander_known: bool) -> _Fit:
+    fits = [first := _fit(series, drift, tests)]
+    if sum(shape >= 2 * len(series) for shape in first.shapes) > 1:  # a row of outliers is a dip
+        fits.append(_fit(series, drift, tests, outliers=False))
+    if first.shapes and not wander_known:  # slower wander may explain the change
+        fits.append(_fit(series, drift._replace(wander=_SLOWEST), tests))
+    return min(fits, key=lambda fit: fit.cost)
 
 
-def _fit(series: Array, drift: Drift, tests: int) -> _Fit:
+def _fit(series: Array, drift: Drift, tests: int, outliers: bool = True) -> _Fit:
     """Add shapes while they help, and then drop the weakest until all are significant."""
     from scipy import special
 
     count, campaigns = len(series), np.flatnonzero(np.isfinite(series))
     whiten, shapes, volume = _whitened(tuple(campaigns.tolist()), count, drift.wander)
     values, free = whiten @ series[campaigns], len(campaigns) - 1
-    chosen = _candidates(values, shapes, drift) if free else []
+    chosen = _candidates(values, shapes, drift, outliers) if free else []
     while True:
         inverse = np.linalg.pinv(shapes[:, chosen]) if chosen else np.empty((0, len(values)))
         sizes = inverse @ values
@@ -161,15 +166,15 @@ def _fit(series: Array, drift: Drift, tests: int) -> _Fit:
         t = np.abs(sizes) / np.sqrt(variance * (inverse**2).sum(axis=1))
         if not chosen or 2 * special.stdtr(df, -t.min()) < FALSE_ALARMS / (tests * free * _LOOKS):
             cost = rest @ rest / variance + free * np.log(variance) + volume + _PRICE * len(chosen)
-            return _Fit(campaigns, whiten, chosen, variance, cost)
+            return _Fit(campaigns, whiten, chosen, variance, free + drift.df, cost)
         del chosen[t.argmin()]
 
 
-def _candidates(values: Array, shapes: Array, drift: Drift) -> list[int]:
+def _candidates(values: Array, shapes: Array, drift: Drift, outliers: bool) -> list[int]:
     count, chosen = shapes.shape[1] // 3, list[int]()
     # A slope must fit clearly better than a step, whose date says more. In the first and last
     # campaign an outlier is the same as a step, and counts as one.
-    handicap = np.repeat([0, 6, 0.01], count)
+    handicap = np.repeat([0, 6, 0.01 if outliers else np.inf], count)
     for _ in range(np.clip(len(values) // 2, 1, _MOST_SHAPES)):
         lengths = (shapes**2).sum(axis=0)
         explained = (values @ shapes) ** 2 / np.where(lengths > 1e-9, lengths, np.inf)
@@ -239,6 +244,7 @@ def _judge(
             before, after = np.exp(sign * level[[start, -1]])
             return verdict, before, after, int(campaigns[first]), first < crossed, fitted
 
+    suspect = max(_SUSPECT, min_effect) if fit.df >= _FEW_DF else min_effect
     away = exceeds(level - level[-1])
     lower = campaigns[away & (level < level[-1])]
     steady = values[~away]
@@ -247,11 +253,11 @@ def _judge(
         np.median(steady[:-recent] if len(steady) > 1 else steady),
         np.median(steady[-recent:]),
     )
-    if exceeds(values[-1] - old, max(_SUSPECT, min_effect)):
+    if exceeds(values[-1] - old, suspect):
         before, after = np.exp(sign * np.array([old, values[-1]]))
         return "inconclusive", before, after, None, False, fitted
     before, after = np.exp(sign * np.array([old, new]))
-    unclear = exceeds(new - old, max(_SUSPECT, min_effect))
+    unclear = exceeds(new - old, suspect)
     ended = int(lower[0]) if len(lower) and not unclear else None
     return "inconclusive" if unclear else "same", before, after, ended, False, fitted
 

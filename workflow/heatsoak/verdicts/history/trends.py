@@ -122,7 +122,11 @@ class _Judge:
         now = [x for x in self.series if x.rows[-1] >= 0]
         self._done_now = {(x.work, x.newest.metric) for x in now}
         self._done_before = {(x.work, x.newest.metric) for x in self.series if x.rows[-2] >= 0}
-        self._begun = {(x.newest.experiment, x.newest.metric) for x in now if x.rows[-2] < 0}
+        self._begun = {
+            (x.newest.experiment, x.newest.metric)
+            for x in now
+            if (x.work, x.newest.metric) not in self._done_before
+        }
         self._placed = set(display.tuples(campaigns[-1].placed, ["point", "host"]))
         self._placed_points = {point for point, _ in self._placed}
         self._lost = defaultdict(list)
