@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../config.schema.json
 # A short check of every node, to be made each week as a new campaign.
-# weekly/check.sh runs it and then `heatsoak history`; weekly/scrontab schedules that.
+# weekly/check.sh runs it and then `heatsoak history`; weekly/scrontab.txt schedules that.
 # Keep the experiments as they are from week to week, since only the same work is compared.
 
 campaign: weekly # check.sh adds the date

@@ -29,7 +29,7 @@ def campaigns(
 ) -> Iterator[Part]:
     """Without a column for them, a file is one campaign; or one for each day, if it is `alone`."""
     file = reader.read(path, columns.required(roles))
-    free = set(file.cells).difference(*roles.values())
+    free = set(file.cells).difference(*roles.values()).union(roles.get("campaign", []))
     named = roles.get("campaign") or [name for name in ["campaign"] if name in free]
     dated = roles.get("started") or [name for name in _DATES if name in free][:1]
     dates = _dates(file, dated[0]) if dated else None

@@ -207,7 +207,7 @@ def _levels(
     design = np.column_stack([np.ones(len(values)), _shapes(count)[:, shapes][campaigns]])
     sizes, _, rank, _ = np.linalg.lstsq(design, values)
     level = sizes[0] + _lasting(campaigns, shapes, count) @ sizes[1:]
-    return level.round(9), float(((values - design @ sizes) ** 2).sum()), len(values) - int(rank)
+    return level.round(12), float(((values - design @ sizes) ** 2).sum()), len(values) - int(rank)
 
 
 def _judge(

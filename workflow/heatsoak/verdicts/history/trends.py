@@ -263,9 +263,11 @@ class _Judge:
             if was.get(fact, value) != value
         ]
         rebuilt = self._cases[own.rows[before]] != self._cases[own.rows[after]]
-        return "; ".join([*found, "the program"] if rebuilt else found)
+        return "; ".join([*found, "the program's files"] if rebuilt else found)
 
 
 def _changed(trend: Trend, verdict: Verdict, before: float, after: float) -> Trend:
     ratio = after / before if before > 0 else math.nan
+    # Logarithms leave an error in the last digits.
+    before, after, ratio = (float(f"{x:.10g}") for x in (before, after, ratio))
     return trend._replace(verdict=verdict, before=before, after=after, ratio=ratio)
