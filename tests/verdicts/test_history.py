@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from support.commands import heatsoak
+from support.fabric import Fabric, even, planted
 from support.synthetic import START, Fleet, uuid
 
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.outcomes import Outcome
-from heatsoak.tables import export
+from heatsoak.tables import export, pairs
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts.history import snapshot
 
@@ -270,3 +271,16 @@ def test_the_page_draws_each_point_and_keeps_names_as_text(tmp_path):
     assert (done.status, len(list(tmp_path.glob("page/*.png")))) == (1, 1)
     assert "on &lt;script&gt;$x^$ gpu0, since &lt;b&gt;$" in page
     assert "<script>$" not in page
+
+
+def test_a_path_between_hosts_is_followed_in_folders_and_in_joined_tables(tmp_path):
+    slow = planted(even(5, seed=2), (np.s_[1, 2], 0.5))
+    texts = []
+    for name, values in zip("abc", [even(5), even(5, seed=1), slow], strict=True):
+        tables = gather(Fabric(values).write(tmp_path / name))
+        keys = tables.keys("measurements")
+        texts.append(export.save(pairs.measurements(tables), tmp_path, "own", keys)[1].read_text())
+    (joined := tmp_path / "all.csv").write_text("".join(texts))
+    for given in (tmp_path, joined):
+        found = history(given)[1][["host", "metric", "verdict", "since"]].to_numpy().tolist()
+        assert found == [["n2", "lowest_bandwidth", "worse", "c"]]

@@ -19,10 +19,6 @@ def is_one(file: reader.CsvFile) -> bool:
     return set(file.cells) >= {"case", "label", "judged", "better", "main", "run"}
 
 
-def has_pairs(file: reader.CsvFile) -> bool:
-    return "peer" in file.cells and bool((file.cells["peer"] != "").any())
-
-
 def results(file: reader.CsvFile, directions: Mapping[str, str]) -> pd.DataFrame:
     rows = file.typed(["value", "run"], ["main", "judged"])
     rows["kind"] = rows["device"].map(kind_of)
@@ -35,8 +31,6 @@ def results(file: reader.CsvFile, directions: Mapping[str, str]) -> pd.DataFrame
 def tables(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:
     if "campaign" in file.cells and file.cells["campaign"].nunique() > 1:
         raise HeatsoakError(f"{file.path} holds several campaigns; give it to `heatsoak history`")
-    if has_pairs(file):
-        raise HeatsoakError(f"{file.path} holds results between hosts; give the campaign's folder")
     no_runs = HeatsoakError(
         f"{file.path} is a campaign's own table, which lacks the runs that gave no result, and "
         "the campaign's runs.csv is not beside it; give the campaign's folder"

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from heatsoak.store import work
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE, Tables
-from heatsoak.verdicts.csv import campaign_table, columns, reader, user_table
+from heatsoak.verdicts.csv import campaign_table, columns, pair_rows, reader, user_table
 
 log = logging.getLogger(__name__)
 _DATES = ("started", "date", "timestamp")
-_RESULT = ["experiment", "point", *DEVICE, "case", "metric", "repeat"]
+_RESULT = ["experiment", "point", *DEVICE, "peer", "case", "metric", "repeat"]
 
 
 class Part(NamedTuple):
@@ -45,7 +44,6 @@ def campaigns(
         raise file.error((names == "").idxmax(), "the row names no campaign")
 
     whole = names.nunique() == 1 and path.with_name("runs.csv").is_file()
-    whole &= not campaign_table.has_pairs(file)
     if campaign_table.is_one(file) and not whole:
         log.warning("%s does not say which runs failed or were disturbed; folders do.", path)
     roles = {role: own for role, own in roles.items() if role not in columns.WHEN}
@@ -57,7 +55,7 @@ def campaigns(
         else:
             tables = (campaign_table.tables if whole else _without_runs)(part, directions)
         started = dates[cells.index].min() if dates is not None else None
-        yield Part(str(name), started if pd.notna(started) else None, tables)
+        yield Part(str(name), started if pd.notna(started) else None, pair_rows.separated(tables))
 
 
 def _dates(file: reader.CsvFile, name: str) -> "pd.Series[pd.Timestamp]":
@@ -75,18 +73,13 @@ def _dates(file: reader.CsvFile, name: str) -> "pd.Series[pd.Timestamp]":
 
 def _without_runs(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:
     """Of heatsoak's own measurements, each row as a run of its own."""
-    if campaign_table.has_pairs(file):  # each receiver is other work
-        cells, paired = file.cells, file.cells["peer"] != ""
-        cases = [work.marked(*each) for each in display.tuples(cells, ["case", "peer"])]
-        case = cells["case"].mask(paired, pd.Series(cases, cells.index))
-        label = cells["label"].mask(paired, cells["label"] + " to " + cells["peer"])
-        file = replace(file, cells=cells.assign(case=case, label=label))
-    results = file.cells.drop_duplicates([*_RESULT, "value"])
-    if (again := results.duplicated(_RESULT)).any():
+    keys = [name for name in _RESULT if name in file.cells]
+    if (again := file.cells.drop_duplicates([*keys, "value"]).duplicated(keys)).any():
         raise file.error(
             again.idxmax(),
             "this run has another result above; give each week's campaign a name of its own",
         )
     rows = campaign_table.results(file, directions)
     rows = rows.assign(run=rows.index, status="ok", reason="", target="", tests_hardware=True)
+    rows["at_fault"] = False
     return Tables(rows, rows, rows)
