@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support.commands import heatsoak
-from support.fabric import Fabric, even, planted
+from support.fabric import Fabric, even
 from support.synthetic import START, Fleet, uuid
 
 from heatsoak.store.campaign import Campaign
@@ -274,7 +274,8 @@ def test_the_page_draws_each_point_and_keeps_names_as_text(tmp_path):
 
 
 def test_a_path_between_hosts_is_followed_in_folders_and_in_joined_tables(tmp_path):
-    slow = planted(even(5, seed=2), (np.s_[1, 2], 0.5))
+    slow = even(5, seed=2)
+    slow[1, 2] /= 2
     texts = []
     for name, values in zip("abc", [even(5), even(5, seed=1), slow], strict=True):
         tables = gather(Fabric(values).write(tmp_path / name))
