@@ -57,7 +57,7 @@ def test_the_page_has_its_note_its_methods_and_many_missed_ticks(tmp_path, misse
     record = next(sort_records())
     record.trace.ticks, record.trace.missed_ticks = 35, missed
     summary = build(campaign := campaign_of(tmp_path, [record]))
-    assert "sort: keys 1,000,000 1/s on NVIDIA H100 (already shuffled)." in summary
+    assert "1,000,000 1/s  NVIDIA H100  keys, fp64 (already shuffled)" in summary
     page = campaign.report.read_text()
     assert "The results of sort were checked against a reference. Keys are sorted in place." in page
     assert ("It missed" in page, "It missed 50.0% of its readings." in page) == (said, said)

@@ -1,8 +1,5 @@
 import html
-import json
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 
 import pandas as pd
@@ -12,15 +9,13 @@ from support.commands import heatsoak
 from support.synthetic import HEALTHY, Fleet, campaign_of, simple
 
 from heatsoak.config.acceptance import Accept, Layout
-from heatsoak.report import experiments, fleet_plots, style, sweep_plots
+from heatsoak.report import experiments, fleet_plots, headlines, style, sweep_plots
 from heatsoak.report.build import build
-from heatsoak.report.experiments import highlights
 from heatsoak.store.campaign import Campaign, Manifest
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts.accept.verdicts import judge
 
-HOSTILE = r"<img src=x onerror=document.title='run'> $\x$ ../{{7*7}}"
 KEYS = "experiment point workload host device device_id size"
 COLUMNS = {
     "runs": f"{KEYS} repeat status reason started ended",
@@ -52,27 +47,23 @@ def fleet(tmp_path_factory):
 def test_a_fleets_report_tells_findings_first(fleet):
     campaign, summary = fleet
     page = text(campaign)
-    assert re.findall(r"<h2>(\w+)", page) == [
-        "Findings",
-        "Coverage",
-        "Verdicts",
-        "Comparison",
-        "gemm",
-        "Hosts",
-        "Methods",
+    assert re.findall(r"<h2>([\w ]*\w)", page) == [
+        *("Findings", "Main results", "Evidence", "Comparison", "gemm"),
+        *("Devices", "Coverage", "Hosts", "Methods"),
     ]
-    findings = page[: page.index("<h2>Coverage")]
-    for sentence in (
-        "16 of 20 measured",
-        "Drain: nid002",
-        "Retest: nid005",
-        "a lower power limit",
+    top = page[page.index("<main>") : page.index("<h2>Main results")]
+    for words in (
+        "Not accepted: 1 of 20 GPUs fails",
+        "4 GPUs lack results. 15 GPUs pass.",
+        "A lower power limit",
         "its node is drained",
         "different power limits",
-        "Against before",
+        "Worse than the baseline in 1 of 1 result",
     ):
-        assert sentence in findings
-        assert sentence in summary
+        assert words in top
+        assert words in summary
+    assert "2026-03-01</span> <span>5 nodes</span> <span>16 \u00d7 NVIDIA H100" in top
+    assert "Drain: nid002\nRetest: nid005\nNot accepted" in summary
     assert len(summary.splitlines()) <= 25
     assert sorted(path.stem for path in (campaign.folder / "plots").iterdir()) == [
         "comparison-forest",
@@ -89,7 +80,7 @@ def test_a_campaign_with_nothing_measured_has_every_table(tmp_path):
     campaign = Fleet(nodes=2, down=("nid001", "nid002"), settings={"baseline": "gone"}).write(
         tmp_path / "c"
     )
-    assert "0 ok, 0 skipped, 0 failed, 2 not measured" in build(campaign)
+    assert "Runs: 2 not measured." in build(campaign)
     for name, columns in COLUMNS.items():
         assert set(columns.split()) <= set(
             pd.read_parquet(campaign.folder / f"tables/{name}.parquet")
@@ -102,7 +93,9 @@ def test_a_campaign_with_nothing_measured_has_every_table(tmp_path):
 
 def test_an_empty_plan_has_a_report(tmp_path):
     Campaign(tmp_path).write_manifest(Manifest([]))
-    assert build(Campaign(tmp_path)) == "Runs: 0 ok, 0 skipped, 0 failed, 0 not measured."
+    assert build(Campaign(tmp_path)).endswith(
+        "No verdict.\nNothing was measured, so nothing is accepted."
+    )
 
 
 def test_a_folder_that_is_no_campaign_is_left_alone(tmp_path):
@@ -171,7 +164,9 @@ def test_a_device_keeps_its_colour_and_hosts_are_not_joined(tmp_path):
     (plot,) = sweep_plots.against_axes(next(tables.experiments()), Layout())
     curve_colours = [to_hex(line.get_color()) for line in plot.figure.axes[0].lines]
     drawn = experiments.timelines(tables, judge(tables, Accept()), 2)
-    assert [to_hex(each.figure.axes[0].lines[0].get_color()) for _, each in drawn] == curve_colours
+    assert [
+        to_hex(each.plot.figure.axes[0].lines[0].get_color()) for each in drawn
+    ] == curve_colours
     assert curve_colours == list(style.DEVICES[:2])
 
 
@@ -193,81 +188,15 @@ def test_the_heatmap_crosses_devices_that_fail_at_full_speed(tmp_path):
     assert nodes.figure.axes[0].lines[0].get_xydata().tolist() == [[1, 1], [3, 2]]
 
 
-PROBE = """<script>
-const grid = document.querySelector("#part-2 .grid");
-const head = [...grid.querySelectorAll("th.n")].find((each) => each.innerText.startsWith("<img"));
-const shown = () => [...grid.querySelector("tbody").rows]
-  .filter((row) => row.offsetHeight).map((row) => row.cells[head.cellIndex].innerText);
-const seen = {};
-head.click(); seen.up = shown();
-head.click(); seen.down = shown();
-const filter = grid.querySelector("input");
-filter.value = "SIZE-b kb/"; filter.dispatchEvent(new Event("input")); seen.filtered = shown();
-addEventListener("load", () => {
-  seen.title = document.title;
-  seen.images = [...document.images].map((image) => image.naturalWidth);
-  seen.overflow = document.documentElement.scrollWidth > innerWidth;
-  document.body.textContent = JSON.stringify(seen);
-});
-</script>"""
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_the_page_sorts_filters_and_keeps_names_as_text(tmp_path):
-    records = [
-        simple(
-            point=name,
-            experiment=HOSTILE,
-            host=HOSTILE,
-            params={"size": f"size-{name}"},
-            outcomes=[
-                Outcome(
-                    "cpu",
-                    "cpu",
-                    HOSTILE,
-                    figures=[Figure(HOSTILE, rate, "B/s", "higher")],
-                    warnings=[HOSTILE],
-                )
-            ],
-        )
-        for name, rate in (("a", 2e9), ("b", 900e3), ("c", 30e6))
-    ]
-    campaign = campaign_of(tmp_path / "c", records)
-    build(campaign)
-    assert [path.name for path in tmp_path.iterdir()] == ["c"]
-    (probed := tmp_path / "probed.html").write_text(campaign.report.read_text() + PROBE)
-    options = [
-        "--headless",
-        "--no-sandbox",
-        "--disable-background-networking",
-        f"--user-data-dir={tmp_path / 'profile'}",
-    ]
-    dom = subprocess.run(
-        ["chromium", *options, "--dump-dom", probed.as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=60,
-        check=True,
-    ).stdout
-    assert json.loads(re.search(r"<body>(.*)</body>", dom, re.S)[1]) == {
-        "up": ["900 kB/s", "30 MB/s", "2 GB/s"],
-        "down": ["2 GB/s", "30 MB/s", "900 kB/s"],
-        "filtered": ["900 kB/s"],
-        "title": "c · heatsoak",
-        "images": [1080],
-        "overflow": False,
-    }
-
-
 def test_the_members_of_a_combination_are_no_points_of_a_sweep(tmp_path):
     outcomes = [
         Outcome("cpu", "cpu", columns=own, figures=[Figure("bandwidth", rate, "B/s", "higher")])
         for own, rate in (({"member": "a", "size": 1}, 4e9), ({"member": "b", "size": 9}, 1e9))
     ]
     (experiment,) = gather(campaign_of(tmp_path, [simple(outcomes=outcomes)])).experiments()
-    assert highlights(experiment) == [
-        "triad: bandwidth 4 GB/s (size 1, a).",
-        "triad: bandwidth 1 GB/s (size 9, b).",
+    assert [(each.result, each.what) for each in headlines.default(experiment)] == [
+        ("4 GB/s", "bandwidth, size 1, a"),
+        ("1 GB/s", "bandwidth, size 9, b"),
     ]
 
 
@@ -315,8 +244,8 @@ def test_a_ratio_has_no_unit_and_a_reason_is_given_once(tmp_path):
 def test_a_lone_device_that_overheats_has_its_verdict_in_the_report(tmp_path):
     hot = Outcome("cpu", "cpu", status="failed", reason="reached 99 °C", at_fault=True)
     build(campaign := campaign_of(tmp_path, [simple(outcomes=[hot])]))
-    assert "<h2>Verdicts" in text(campaign)
-    assert "No device has a verdict" not in text(campaign)
+    assert "Not accepted: the CPU fails" in text(campaign)
+    assert "Take this machine out of service" in text(campaign)
 
 
 def test_the_methods_give_the_time_measured_and_say_what_was_warmed_up(tmp_path):

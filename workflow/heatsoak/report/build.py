@@ -9,7 +9,7 @@ import pandas as pd
 
 from heatsoak.config.acceptance import Accept, Plots
 from heatsoak.errors import HeatsoakError, RecordError
-from heatsoak.report import index, style
+from heatsoak.report import coverage, index, style, terminal
 from heatsoak.report.contents import Report
 from heatsoak.report.page import Page
 from heatsoak.store import spools
@@ -62,7 +62,7 @@ def _build(campaign: Campaign, formats: Sequence[str]) -> str:
         page = Page(folder.resolve().name, folder / "plots", [*plots.formats, *formats])
         page.plots.mkdir(exist_ok=True)
         with style.theme():
-            further = {"verdicts": report.actions(verdicts.rows), "retests": verdicts.retests}
+            further = {"verdicts": verdicts.rows, "retests": verdicts.retests}
             further |= report.fill(page, plots)
         if isinstance(report.comparison, Comparison):
             further["comparison"] = report.comparison.points
@@ -72,9 +72,10 @@ def _build(campaign: Campaign, formats: Sequence[str]) -> str:
     made = index.Index(names, sorted(page.saved.values(), key=lambda plot: plot.path))
     _remove_stale(folder, made)
     index.write(folder, made)
-    cache.remove_all_but(campaign, ".png", page.kept)
+    for suffix in (".png", ".svg"):
+        cache.remove_all_but(campaign, suffix, page.kept)
     page.write(campaign.report)
-    return report.summary()
+    return terminal.summary(page, coverage.tally(tables.runs))
 
 
 def _baseline(campaign: Campaign, tables: Tables, rules: Accept) -> tuple[str, Comparison | str]:

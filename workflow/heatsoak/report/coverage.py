@@ -13,8 +13,8 @@ STATUSES = ("ok", "skipped", "failed", "not_measured")
 
 def tally(runs: pd.DataFrame) -> str:
     counts = Counter(runs["status"])
-    each = (f"{counts[status]} {status.replace('_', ' ')}" for status in STATUSES)
-    return f"Runs: {', '.join(each)}."
+    each = (f"{counts[status]:,} {display.words(status)}" for status in STATUSES if counts[status])
+    return f"Runs: {', '.join(each) or 'none'}."
 
 
 def still_measuring(tables: Tables) -> list[str]:
@@ -90,4 +90,5 @@ def _folded(runs: pd.DataFrame, why: str = "reason") -> pd.DataFrame:
     by_repeats = table.groupby([*keys, "repeats"], sort=False, as_index=False)
     table = by_repeats.agg(hosts=("host", display.host_list))
     table = table.rename(columns={"label": "point"}).sort_values("status", kind="stable")
+    table["status"] = table["status"].map(display.words)
     return table[["status", "point", "hosts", "device_id", "repeats", why]]

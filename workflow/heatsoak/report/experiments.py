@@ -1,7 +1,8 @@
-"""What the report says of any experiment: its best result, its plots, timelines and table."""
+"""An experiment's part of the report: its plots, its table and its timelines."""
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -12,11 +13,12 @@ from heatsoak.report import (
     coverage,
     fleet_plots,
     sections,
+    sizes,
     style,
     sweep_plots,
     timeline,
 )
-from heatsoak.report.section import KeptPlot, Section, Table
+from heatsoak.report.section import UNIT_OF_ROW, KeptPlot, Section, Table
 from heatsoak.store.campaign import Campaign, run_key
 from heatsoak.tables import cache, display
 from heatsoak.tables.frames import DEVICE, REPEATS, Experiment, Tables
@@ -25,49 +27,41 @@ from heatsoak.verdicts.accept.verdicts import Verdicts
 
 TIMELINES = 20
 _MOST_COLUMNS = 6
+_OVER_LIMIT = 1.02
+_INTERVAL = {"ci_low": "95% from", "ci_high": "95% to"}
 _DETAIL = ("peak_power", "energy_above_idle")
 
 
-def highlights(experiment: Experiment) -> list[str]:
-    """For each model of device and each load, its main metric at its best point."""
-    summary = experiment.summary
-    main = summary[summary["main"] & summary["median"].notna()]
-    lines = []
-    # Members that ran together are different loads, so each gets its own line.
-    keys = ["model", "metric", "unit", *main.columns.intersection(["member"])]
-    for (model, metric, unit, *_), rows in main.groupby(keys, sort=False, dropna=False):
-        points = rows.groupby("case")["median"].median()
-        best = str(points.idxmin() if rows["better"].iloc[0] == "lower" else points.idxmax())
-        # A small size runs from a cache, so the result at the largest size is given too.
-        largest = rows[rows["size"] == rows["size"].max()].groupby("case")["median"].median()
-        rows = rows[rows["case"] == best]
-        count = len(rows.drop_duplicates(DEVICE))
-        declared = experiment.declaration.metrics.get(str(metric))
-        result = f"{metric} {display.quantity(points[best], str(unit))}"
-        line = display.aside(
-            f"{result} on {model}" if model else result,
-            f"best of {len(points)} points" if len(points) > 1 else "",
-            display.inner(rows["label"].iloc[0], experiment.name),
-            declared.note if declared else "",
-            f"median of {count} devices" if count > 1 else "",
-        )
-        if len(largest) and best not in largest and rows["better"].iloc[0] == "higher":
-            line += f", and {display.quantity(largest.max(), str(unit))} at the largest size"
-        lines.append(f"{experiment.name}: {line}.")
-    return lines
+class Timeline(NamedTuple):
+    experiment: str
+    host: str
+    is_evidence: bool
+    """Whether it shows a device that stands out. Otherwise it is an example."""
+    plot: KeptPlot
+
+
+def subtitle(experiment: Experiment) -> str:
+    """Its workload, and the settings that all its runs share."""
+    ok = experiment.runs[experiment.runs["status"] == "ok"]
+    fixed = [x for x in ("size", *experiment.tables.axes) if x not in experiment.axes]
+    first = sizes.as_typed(experiment, ok[:1])
+    settings = [display.setting(x, sizes.units(experiment)) for x in display.rows(first[fixed])]
+    workload = "" if experiment.workload == experiment.name else experiment.workload
+    return display.one_line(": ".join(filter(None, [workload, *settings])), 240)
 
 
 def describe(experiment: Experiment, verdicts: Verdicts, plots: Plots) -> list[Section]:
-    """The default content, and then the workload's own sections and its counters."""
+    """The plot that answers its question comes first, and what was not measured comes last."""
     extra = list(sections.find(experiment))
-    extra += filter(None, [conditions.describe(experiment)])
     if len(experiment.counters):
         extra.append(counters.describe(experiment))
     own = plots.experiments.get(experiment.name, Layout()).model_dump(exclude_defaults=True)
     layout = plots.model_copy(update=own)
     why = [sentence for _, sentence in coverage.reasons(experiment.runs)[:3]]
-    section = Section([coverage.tally(experiment.runs), *why, *_gaps(experiment)])
-    section.sentences += _skew(experiment.runs)
+    opening, section = (
+        Section(),
+        Section([*_skew(experiment.runs), *_over_limit(experiment)], notes=why + _gaps(experiment)),
+    )
     names = [name for name in (layout.x, layout.colour, *layout.facets) if name]
     usable = [name for name in names if sweep_plots.column(experiment, name)]
     if unknown := [name for name in names if name not in usable]:
@@ -75,12 +69,13 @@ def describe(experiment: Experiment, verdicts: Verdicts, plots: Plots) -> list[S
             f"The config's plots name {display.listing(unknown)}: no axis here."
         )
     if usable or not any(each.replaces_plot for each in extra):
-        section.plots += sweep_plots.against_axes(experiment, layout)
+        opening.plots += sweep_plots.against_axes(experiment, layout)
     section.plots += [
         *fleet_plots.draw(experiment, verdicts),
         *sweep_plots.against_energy(experiment),
     ]
-    return [section, *extra, Section(tables=[_table(experiment, verdicts)])]
+    section.tables.append(_table(experiment, verdicts))
+    return [*filter(None, [conditions.describe(experiment)]), opening, *extra, section]
 
 
 def _skew(runs: pd.DataFrame) -> list[str]:
@@ -89,6 +84,16 @@ def _skew(runs: pd.DataFrame) -> list[str]:
         return []
     skew = display.quantity(runs["skew_s"].max(), "s")
     return [f"{display.span(runs['ranks'])} ranks began each run within {skew} of each other."]
+
+
+def _over_limit(experiment: Experiment) -> list[str]:
+    share = (experiment.values("power") / experiment.telemetry["power_limit"]).max()
+    if not share > _OVER_LIMIT:
+        return []
+    return [
+        f"The power reached {display.percent(share)} of its limit. A GPU keeps to its limit only "
+        "on average, so a short run can exceed it. Measure for longer to get the sustained power."
+    ]
 
 
 def _gaps(experiment: Experiment) -> list[str]:
@@ -114,37 +119,39 @@ def _table(experiment: Experiment, verdicts: Verdicts) -> Table:
     main = summary.drop_duplicates(REPEATS).sort_index()
     # The name of a device makes the axis `device` redundant, unless that chooses one GPU.
     axes = [x for x in experiment.axes if x != "device" or (main["device"].str.contains(":")).any()]
-    table = main[["device_name", *axes, "n"]].copy()
-    units = {"size": "exact", **experiment.units, "deviation": "share"}
+    table = sizes.as_typed(experiment, main)[["device_name", *axes]]
+    units = {"size": "exact", **sizes.units(experiment), "deviation": display.SHARE}
+    units |= dict.fromkeys(_INTERVAL.values(), UNIT_OF_ROW)
     columns = [*REPEATS, "metric", "unit", "median"]
     shown = summary.loc[summary["main"] | ~summary["metric"].isin(_DETAIL), columns]
     for (metric, unit), rows in list(shown.groupby(["metric", "unit"], sort=False))[:_MOST_COLUMNS]:
         name = f"{metric} ({unit})" if metric in table or metric in units else str(metric)
         table[name] = main[REPEATS].join(rows.set_index(REPEATS)["median"], on=REPEATS)["median"]
-        units[name] = str(unit)
-    intervals = [
-        f"{display.quantity(low, unit)} to {display.quantity(high, unit)}" if count > 1 else ""
-        for low, high, unit, count in display.tuples(main, ["ci_low", "ci_high", "unit", "n"])
-    ]
-    after_main = len(axes) + 2 + min(main["metric"].nunique(), _MOST_COLUMNS)
-    table.insert(after_main, "95% interval", intervals)
+        units[name] = display.unit_of(str(metric), str(unit))
+    caption = "Results of a single run"
+    if (main["n"] > 1).any():
+        caption = "Medians of the repeats, with the 95% interval of the main result"
+        place = len(axes) + 1 + min(main["metric"].nunique(), _MOST_COLUMNS)
+        spread = main[[*_INTERVAL, "n", "unit"]].rename(columns=_INTERVAL | {"n": "repeats"})
+        table = pd.concat([table.iloc[:, :place], spread, table.iloc[:, place:]], axis=1)
+    else:
+        units = {name: unit for name, unit in units.items() if unit != UNIT_OF_ROW}
     keys = [*DEVICE, "case", "metric"]
     judged = verdicts.checks[verdicts.checks["worse"].notna()].set_index(keys)
     found = main[keys].join(judged[["deviation", "worse", "verdict"]], on=keys)
     found["verdict"] = found["verdict"].replace({each: each.words for each in Verdict})
     order = found.sort_values("worse", ascending=False, kind="stable").index
-    rows = pd.concat([table, found[["deviation", "verdict"]]], axis=1).loc[order]
-    caption = "Medians of n repeats, with the interval of the main figure"
+    names, results = table.iloc[:, : len(axes) + 1], table.iloc[:, len(axes) + 1 :]
+    rows = pd.concat([names, found[["verdict", "deviation"]], results], axis=1).loc[order]
     return Table(caption, rows.dropna(axis=1, how="all"), units)
 
 
-def timelines(
-    tables: Tables, verdicts: Verdicts, most: int | None
-) -> Iterator[tuple[str, KeptPlot]]:
-    """Experiments and plots: failures, then outliers, then a run of each experiment and device."""
+def timelines(tables: Tables, verdicts: Verdicts, most: int | None) -> Iterator[Timeline]:
+    """Failures, then outliers, then a run of each experiment and device."""
     runs = tables.runs[tables.runs["record"] != ""]
     flagged = verdicts.checks[verdicts.checks["verdict"].isin(["fail", "inconclusive", "suspect"])]
-    outliers = flagged.sort_values("worse", ascending=False).drop_duplicates(DEVICE)
+    outliers = flagged.drop_duplicates(DEVICE)  # as in the evidence, each device's worst result
+    failing = outliers["verdict"] == "fail"
     faulty = verdicts.devices[verdicts.devices["verdict"] == "fail"].set_index(DEVICE).index
     sensed = tables.telemetry[tables.telemetry.set_index(DEVICE).index.isin(faulty)]
     throttled = sensed[sensed["throttled"] > 0].sort_values("throttled", ascending=False)
@@ -155,10 +162,13 @@ def timelines(
     failed = runs[runs["status"] == "failed"]
     choices = [
         ("a failed run", failed.drop_duplicates(["experiment", *DEVICE])),
-        ("an outlier", tables.runs.loc[outliers["run"]]),
+        ("an outlier", tables.runs.loc[outliers.loc[failing, "run"]]),
         ("a throttled run", tables.runs.loc[throttled.drop_duplicates(DEVICE)["run"]]),
+        ("a failed device", usual[usual.set_index(DEVICE).index.isin(faulty)]),
+        ("an outlier", tables.runs.loc[outliers.loc[~failing, "run"]]),
         ("an example", usual.drop_duplicates(["experiment", "device"]).sort_index()),
     ]
+    shown_devices, standing_out = set(), {*faulty, *display.tuples(outliers, DEVICE)}
     if most is not None:
         choices += [("a failed run", failed), ("an example", usual.head(10 * most))]
     left, seen = TIMELINES if most is None else most, set()
@@ -168,7 +178,11 @@ def timelines(
         for run in display.rows(rows):
             if not left:
                 return
-            if run["record"] in seen:
+            # Each device that stands out gets one before any gets a second.
+            device, is_evidence = (run["host"], run["device_id"]), why != "an example"
+            is_second = is_evidence and why != "a failed run" and device in shown_devices
+            shown_devices.add(device)
+            if is_second or run["record"] in seen:
                 continue
             seen.add(run["record"])
             if not timeline.has_data(record := tables.record(run["record"])):
@@ -176,10 +190,12 @@ def timelines(
             left -= 1
             own = devices[devices["host"] == record.host]
             colours = dict(zip(own["device_id"], own["device_name"].map(by_name), strict=True))
-            whose = f" ({run['device_name']})" if why != "an example" and run["device_id"] else ""
-            caption = f"Timeline of {why}{whose}: {display.run(run)}."
+            whose = f" ({run['device_name']})" if is_evidence and run["device_id"] else ""
+            caption = f"Timeline of {why + whose + ': ' if is_evidence else ''}{display.run(run)}."
             name = f"timeline-{run['point']}-r{run['repeat']}"
             file = campaign.file(run_key(run["point"], run["repeat"]), run["attempt"])
-            kept = cache.path(campaign, [file, colours], ".png")
-            draw = partial(timeline.draw, record, colours)
-            yield run["experiment"], KeptPlot(name, draw, caption, kept)
+            focus = [x for x in colours if (record.host, x) in standing_out]
+            kept = cache.path(campaign, [file, colours, focus], ".png")
+            draw = partial(timeline.draw, record, colours, focus)
+            plot = KeptPlot(name, draw, caption, kept)
+            yield Timeline(run["experiment"], run["host"], is_evidence, plot)

@@ -1,7 +1,6 @@
 """Plots that stay legible for thousands of devices: where they lie, and which stand out."""
 
 import math
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -103,8 +102,8 @@ def _heatmap(experiment: Experiment, checks: pd.DataFrame, verdicts: Verdicts) -
     devices["fails"] = [key in crossed for key in display.tuples(devices, DEVICE)]
     devices = devices.join(checks.groupby(DEVICE)["worse"].max(), on=DEVICE)
     devices = devices[devices["fails"] | devices["worse"].notna()]
-    hosts = sorted(set(runs["host"]) - {""} | set(devices["host"]), key=_natural)
-    slots = sorted(set(devices["slot"]), key=_natural)[:16]
+    hosts = sorted(set(runs["host"]) - {""} | set(devices["host"]), key=display.natural)
+    slots = sorted(set(devices["slot"]), key=display.natural)[:16]
     worse, fails = (
         devices.pivot(index="slot", columns="host", values=name)
         .reindex(index=slots, columns=hosts)
@@ -125,6 +124,7 @@ def _heatmap(experiment: Experiment, checks: pd.DataFrame, verdicts: Verdicts) -
         mesh = ax.pcolormesh(
             *edges, values, cmap=colours, vmin=-0.1, vmax=0.1, edgecolors="#dddddd", linewidth=0.3
         )
+        mesh.set_rasterized(len(hosts) > 128)
         down, along = np.nonzero(fails[:, span] == 1)
         ax.plot(along, down, "X", color="white", markeredgecolor="black", mew=0.9, markersize=7)
         # Among many nodes, name each eighth and those that stand out.
@@ -145,7 +145,3 @@ def _heatmap(experiment: Experiment, checks: pd.DataFrame, verdicts: Verdicts) -
     )
     caption = "Node by slot: each device at its worst point. A cross is a failure; grey, no result."
     return Plot("nodes", drawing, caption)
-
-
-def _natural(name: str) -> list[str]:
-    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

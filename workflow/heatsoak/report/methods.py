@@ -1,4 +1,4 @@
-"""How a campaign was measured, in a paragraph that a paper can take. It states only what ran."""
+"""How a campaign was measured, in paragraphs that a paper can take. It states only what ran."""
 
 from collections.abc import Iterator
 
@@ -21,16 +21,17 @@ _INTERVALS = {
 }
 
 
-def paragraph(tables: Tables, verdicts: Verdicts, rules: Accept, compared: bool) -> str:
+def paragraphs(tables: Tables, verdicts: Verdicts, rules: Accept, compared: bool) -> list[str]:
     ok = tables.runs[tables.runs["status"] == "ok"]
     if ok.empty:
-        return "Nothing was measured."
-    sentences = [*_runs(ok), *_workloads(tables, ok), *_timing(tables, ok), *_sensors(tables, ok)]
-    if methods := [
-        text for name, text in _INTERVALS.items() if (tables.statistics["ci_method"] == name).any()
-    ]:
+        return ["Nothing was measured."]
+    measuring = [*_runs(ok), *_timing(tables, ok), *_sensors(tables, ok)]
+    sentences = []
+    used = set(tables.statistics["ci_method"].unique())
+    methods = [text for name, text in _INTERVALS.items() if name in used]
+    if methods and (tables.statistics["n"] > 1).any():
         sentences.append(
-            "Each figure is the median over a device's repeats, with a 95% interval: "
+            "Each result is the median over a device's repeats, with a 95% interval: "
             f"{'; '.join(methods)}."
         )
     if verdicts.checks["worse"].notna().any():
@@ -46,7 +47,7 @@ def paragraph(tables: Tables, verdicts: Verdicts, rules: Accept, compared: bool)
         )
     if compared:
         sentences.append(comparison.METHODS)
-    return " ".join(sentences)
+    return [" ".join(each) for each in (measuring, [*_workloads(tables, ok)], sentences) if each]
 
 
 def _values(runs: pd.DataFrame, column: str) -> list[str]:

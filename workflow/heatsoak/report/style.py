@@ -16,9 +16,8 @@ from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullLocator, PercentFormatter
 
-from heatsoak import units
 from heatsoak.tables import display
 
 # Okabe and Ito's colours, then two of Paul Tol's. Readers with any colour vision tell them apart.
@@ -31,6 +30,8 @@ GREY = "#777777"
 WIDTH = 9.0
 """Of a plot that fills the page, in inches."""
 _LETTERS = 110  # in a line of that width
+_MOST_SVG_BYTES = 150_000
+_NO_DATE = {"Date": None}
 
 _THEME: Any = {
     "axes.axisbelow": True,
@@ -51,6 +52,7 @@ _THEME: Any = {
     "lines.linewidth": 1.4,
     "lines.markersize": 4.5,
     "pdf.fonttype": 42,
+    "svg.fonttype": "none",
     "svg.hashsalt": "heatsoak",
     "text.parse_math": True,
     "text.usetex": False,
@@ -124,14 +126,22 @@ def label(axis: Axis, name: str, unit: str = "", log: bool = False) -> None:
         steps = (1.0,) if base == 2 or high > 300 * low else (1.0, 2.0, 5.0)
         axis.set_major_locator(LogLocator(base, steps, numticks=9))
         axis.set_minor_locator(NullLocator())
-    if unit == "B":
-        axis.set_major_formatter(FuncFormatter(lambda value, _: units.show_bytes(value)))
+    if unit in ("B", "Hz"):
+        axis.set_major_formatter(FuncFormatter(lambda value, _: display.quantity(value, unit)))
+    elif unit == display.SHARE:
+        axis.set_major_formatter(PercentFormatter(1))
     elif display.takes_prefix(unit):
         axis.set_major_formatter(EngFormatter(unit))
     else:
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
         name = display.aside(name, display.symbol(unit))
-    axis.set_label_text(text(name))
+    axis.set_label_text(text(display.words(name)))
+
+
+def axis_name(name: str, meaning: str) -> str:
+    """'size (order of the matrices)', but 'memory under test' if the meaning has the name."""
+    name = display.words(name)
+    return meaning if name in meaning.split() else display.aside(name, meaning)
 
 
 def legend(drawing: Figure, keys: Iterable[tuple[str, Mapping[str, Any]]]) -> int:
@@ -157,5 +167,16 @@ def render(drawing: Figure, kind: str = "png") -> bytes:
         if engine := drawing.get_layout_engine():  # savefig would draw it all once more for this
             engine.execute(drawing)
             drawing.set_layout_engine(None)
-        drawing.savefig(buffer, format=kind, dpi="figure")
+        options: Any = {"png": {"pil_kwargs": {"compress_level": 3}}, "svg": {"metadata": _NO_DATE}}
+        drawing.savefig(buffer, format=kind, dpi="figure", **options.get(kind, {}))
     return buffer.getvalue()
+
+
+def small_svg(drawing: Figure) -> bytes:
+    """For the page. Where the marks are too many, they become pixels; text and axes never do."""
+    if len(svg := render(drawing, "svg")) <= _MOST_SVG_BYTES:
+        return svg
+    for ax in drawing.axes:
+        for marks in (*ax.lines, *ax.collections):
+            marks.set_rasterized(True)
+    return min(svg, render(drawing, "svg"), key=len)

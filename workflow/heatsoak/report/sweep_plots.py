@@ -13,11 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from heatsoak.config.acceptance import Layout
-from heatsoak.report import style
+from heatsoak.report import sizes, style
 from heatsoak.report.section import Plot
 from heatsoak.tables import display, peaks
 from heatsoak.tables.energy import per_joule
-from heatsoak.tables.frames import REPEATS, Experiment
+from heatsoak.tables.frames import DEVICE, REPEATS, Experiment
 
 MOST_METRICS = 4
 MOST_PANELS = 12
@@ -50,7 +50,7 @@ def column(experiment: Experiment, name: str) -> str | None:
 def against_axes(experiment: Experiment, layout: Layout) -> Iterator[Plot]:
     figures = experiment.measurements
     figures = figures[figures["value"].notna() & (figures["main"] | figures["judged"])]
-    groups = figures.groupby(["metric", "unit"], sort=False)
+    groups = sizes.as_typed(experiment, figures).groupby(["metric", "unit"], sort=False)
     for (metric, unit), rows in list(groups)[:MOST_METRICS]:
         shares = rows["run"].map(experiment.values(peaks.SHARE_OF_PEAK)).where(rows["main"])
         rows["peak"] = rows["value"] / shares.where(shares > 0)
@@ -58,7 +58,9 @@ def against_axes(experiment: Experiment, layout: Layout) -> Iterator[Plot]:
         by_device = roles.x in ("device_name", "model") and roles.colour == [roles.x]
         bars = by_device and not roles.marker and not roles.facets
         draw = _bars if bars and rows[roles.x].nunique() <= _MOST_KEYS else _curves
-        yield draw(experiment, rows, roles, str(metric), str(unit))
+        if bars and roles.pooled and rows[roles.x].nunique() == 1:
+            draw = _histogram
+        yield draw(experiment, rows, roles, str(metric), display.unit_of(str(metric), str(unit)))
 
 
 def _roles(experiment: Experiment, rows: pd.DataFrame, layout: Layout) -> _Roles:
@@ -115,6 +117,38 @@ def _colours(experiment: Experiment, axes: list[str], names: list[str]) -> list[
     return list(style.PALETTE[: len(names)])
 
 
+def _shown(rows: pd.DataFrame, metric: str, unit: str) -> str:
+    """The start of a caption."""
+    name = "Speed" if unit == "FLOP/s" else display.capital(display.words(metric))
+    return name if _is_single(rows) else f"Median {name[0].lower()}{name[1:]}"
+
+
+def _is_single(rows: pd.DataFrame) -> bool:
+    """Whether each mark is one run."""
+    return rows["repeat"].nunique() == 1 and rows["device_name"].nunique() <= len(style.DEVICES)
+
+
+def _histogram(
+    experiment: Experiment, rows: pd.DataFrame, roles: _Roles, metric: str, unit: str
+) -> Plot:
+    """For a fleet on one point."""
+    values = rows.groupby(DEVICE)["value"].median()
+    median, peak = values.median(), rows["peak"].max()
+    drawing, ax = style.figure(height=2.4)
+    ax.hist(values, 60, color=style.VERDICTS["pass"])
+    ax.plot(values, np.zeros(len(values)), "|", color=style.CPU, markersize=9, clip_on=False)
+    keys = []
+    for name, x, look in (("median", median, {}), ("peak", peak, _PEAK_LINE)):
+        if pd.notna(x):
+            ax.axvline(x, color="black", **{"linewidth": 0.8} | look)
+            keys.append((f"{name}: {display.quantity(x, unit)}", {"color": "black"} | look))
+    ax.locator_params(axis="y", integer=True)
+    ax.set_ylabel("devices")
+    style.label(ax.xaxis, metric, unit)
+    style.legend(drawing, keys)
+    return Plot(metric, drawing, f"The results of {_over(rows, roles)}. Each tick is a device.")
+
+
 def _over(rows: pd.DataFrame, roles: _Roles) -> str:
     devices = display.plural(rows["device_name"].nunique(), "device")
     hosts = display.plural(rows["host"].nunique(), "host")
@@ -131,17 +165,19 @@ def _bars(
     ax.barh(values.index, values["median"], 0.6, color=_colours(experiment, [roles.x], names))
     ax.plot(rows["value"], place, "o", color="white", markeredgecolor="black", markersize=3.5)
     beside: Any = {"xytext": (8, 0), "textcoords": "offset points", "va": "center"}
-    for at, (median, high) in enumerate(display.tuples(values, ["median", "max"])):
-        ax.annotate(style.text(display.quantity(median, unit)), (max(high, 0), at), **beside)
     highest = rows["peak"].groupby(place).max().dropna()
+    for at, (median, high) in enumerate(display.tuples(values, ["median", "max"])):
+        if high < highest.get(at, 0) < 1.2 * high:  # the number would cross the peak's line
+            high = highest[at]
+        ax.annotate(style.text(display.quantity(median, unit)), (max(high, 0), at), **beside)
     ax.vlines(highest, highest.index - 0.4, highest.index + 0.4, "black", **_PEAK_LINE)
     ax.set_yticks(values.index, [style.text(name, 36) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.margins(x=0.18)
     ax.grid(False, axis="y")
     style.label(ax.xaxis, metric, unit)
-    caption = f"Median {metric} over {_over(rows, roles)}. Each dot is a run.{_on_peak(rows)}"
-    return Plot(metric, drawing, caption)
+    how = " of one run." if _is_single(rows) else f" over {_over(rows, roles)}. Each dot is a run."
+    return Plot(metric, drawing, _shown(rows, metric, unit) + how + _on_peak(rows))
 
 
 def _on_peak(rows: pd.DataFrame) -> str:
@@ -152,9 +188,10 @@ def _on_peak(rows: pd.DataFrame) -> str:
 def _curves(
     experiment: Experiment, rows: pd.DataFrame, roles: _Roles, metric: str, unit: str
 ) -> Plot:
-    units = experiment.units
+    units = sizes.units(experiment)
     declared = experiment.declaration.axes.get(roles.x)
-    x_label = display.aside(display.title(roles.x), declared.meaning if declared else "")
+    as_declared = declared and declared.unit == units.get(roles.x, "")
+    x_label = style.axis_name(roles.x, declared.meaning if declared and as_declared else "")
     marks = pd.DataFrame({"value": rows["value"], "peak": rows["peak"]})
     names = {}
     for role, axes in (("colour", roles.colour), ("marker", roles.marker), ("panel", roles.facets)):
@@ -194,8 +231,8 @@ def _curves(
             ax.tick_params(labelbottom=True)
             ax.set_xlabel(style.text(x_label), visible=True)
     _legend(drawing, names["colour"], colours, names["marker"], joined=True)
-    by = display.title(roles.x)
-    caption = f"Median {metric} by {by}, over {_over(rows, roles)}. Bars span all values."
+    caption = f"{_shown(rows, metric, unit)} by {display.words(roles.x)}"
+    caption += "." if _is_single(rows) else f", over {_over(rows, roles)}. Bars span all values."
     caption += _on_peak(rows)
     if len(names["panel"]) > len(panels):
         caption += f" The first {len(panels)} of {len(names['panel'])} panels are drawn."
@@ -235,7 +272,7 @@ def _x_axis(
         style.label(ax.xaxis, display.title(name), unit, log=bool(log))
         at = np.log(values) if log else values
         if len(values) == 1 or np.diff(at).min() > np.ptp(at) * across / 14:
-            ax.set_xticks(values)
+            ax.set_xticks(values, [style.text(display.level(x, unit)) for x in values])
         return
     step = math.ceil(len(ticks) * across / 45)
     texts = [style.text(tick.removeprefix(f"{display.title(name)} "), 28) for tick in ticks[::step]]
@@ -280,7 +317,7 @@ def against_energy(experiment: Experiment) -> Iterator[Plot]:
         x, y = rows["cost"], rows["median"]
         style.label(ax.xaxis, name, cost_unit, log=x.max() > 30 * x.min())
         style.label(ax.yaxis, metric, unit, log=y.max() > 30 * y.min())
-        caption = f"Median {metric} against {name}, for each device and point. Left is cheaper."
+        caption = f"Speed against {name}, for each device and point. Left is cheaper."
         yield Plot(f"{metric}-energy", drawing, caption)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,17 +35,22 @@ class _Curve(NamedTuple):
     note: str = ""
 
 
-def draw(record: Record, colours: Mapping[str, str] | None = None) -> Figure:
-    """A panel for each quantity that has data. `colours`, by device_id, are a campaign's."""
+def draw(
+    record: Record, colours: Mapping[str, str] | None = None, focus: Collection[str] = ()
+) -> Figure:
+    """A panel for each quantity that has data.
+
+    `colours`, by device_id, are a campaign's. The devices in `focus` are drawn over the others.
+    """
     readings = _relevant(record)
     panels = _panels(record, readings)
     masks = [found for (_, quantity), found in readings.items() if quantity == "throttle_reasons"]
     throttles = _throttles(masks)
     names = _names(record, [curve.device_id for curves in panels.values() for curve in curves])
     paint = style.colours_in_turn(names, names.keys() & {"cpu"}) | dict(colours or {})
-    heights = [1.15] * len(panels)
+    heights = [0.85] * len(panels)
     if throttles:
-        heights.append(0.25 + 0.2 * len(throttles))
+        heights.append(0.1 + 0.18 * len(throttles))
     heights = heights or [1.0]
     with style.theme():
         layout: Any = {"height_ratios": heights, "sharex": True, "squeeze": False}
@@ -59,10 +64,13 @@ def draw(record: Record, colours: Mapping[str, str] | None = None) -> Figure:
                 if name == "activity":  # each reading is the mean since the one before
                     look["drawstyle"] = "steps-pre"
                 marker = "." if len(curve.t) == 1 else ""
-                ax.plot(*thin(curve.t, curve.value), linewidth=1.1, marker=marker, **look)
+                look |= (
+                    {"linewidth": 2, "zorder": 3} if curve.device_id in focus else {"linewidth": 1}
+                )
+                ax.plot(*thin(curve.t, curve.value), marker=marker, **look)
             low, high = ax.dataLim.intervaly
             ax.set_ylim((low - 5, high + 5) if unit == "degC" else (0, 1.1 * high or 1))
-            ax.locator_params(axis="y", nbins=4)
+            ax.locator_params(axis="y", nbins=3)
             style.label(ax.yaxis, name, unit)
         if throttles:
             _draw_throttles(axes[-1], throttles, paint)
@@ -76,9 +84,10 @@ def draw(record: Record, colours: Mapping[str, str] | None = None) -> Figure:
         # Margins in inches. Working them out would draw everything twice.
         drawing.set_layout_engine(None)
         tall, below = drawing.get_figheight(), 0.62 + 0.2 * lines
-        drawing.subplots_adjust(0.16, below / tall, 0.985, 1 - 0.38 / tall, hspace=0.16)
+        drawing.subplots_adjust(0.14, below / tall, 0.985, 1 - 0.5 / tall, hspace=0.42)
         for ax in axes:
-            ax.yaxis.set_label_coords(-0.14, 0.5)
+            ax.yaxis.label.set(rotation=0, ha="left", va="bottom", fontweight="bold")
+            ax.yaxis.set_label_coords(-0.16, 1.07)
     return drawing
 
 
@@ -257,5 +266,5 @@ def _draw_phases(axes: list[Axes], phases: list[Phase], start: float) -> None:
         for line, others in enumerate(taken):
             if all(right < other[0] or left > other[1] for other in others):
                 others.append((left, right))
-                axes[0].text(middle, 1.04 + 0.14 * line, name, ha="center", size=8, transform=top)
+                axes[0].text(middle, 1.28 + 0.2 * line, name, ha="center", size=8, transform=top)
                 break

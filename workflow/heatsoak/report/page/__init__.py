@@ -6,31 +6,25 @@ from base64 import b64encode
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal
 
-import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from heatsoak import __version__
 from heatsoak.report import style
 from heatsoak.report.index import PlotFile
-from heatsoak.report.section import KeptPlot, Plot, Section, Table
+from heatsoak.report.page import grid, pieces
+from heatsoak.report.page.pieces import Decision, FindingGroup, Image, Item
+from heatsoak.report.section import Headline, KeptPlot, Plot, Section
 from heatsoak.store.records import atomic
 from heatsoak.tables import display
 
 log = logging.getLogger(__name__)
-MOST_ROWS = 2500
-_MOST_LETTERS = 1000
-
-
-class _ShownTable(NamedTuple):
-    caption: str
-    columns: list[tuple[str, str]]
-    """Each one's name and class: n for numbers, long for text that must wrap, or none."""
-    rows: list[tuple[tuple[str, str], ...]]
-    """Each cell's text, and the number that it sorts by."""
-    total: int
+MOST_ROWS = 20_000
+Printed = Literal["whole", "opening", "never"]
+"""What of a part is on paper. Its opening is its first plot."""
 
 
 @dataclass
@@ -38,12 +32,16 @@ class Part:
     """A heading, and what stands under it."""
 
     title: str
+    anchor: str
     experiment: str = ""
     subtitle: str = ""
+    printed: Printed = "whole"
     sentences: list[str] = field(default_factory=list)
-    images: list[tuple[str, str]] = field(default_factory=list)
-    grids: list[_ShownTable] = field(default_factory=list)
-    timelines: list[tuple[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    images: list[Image] = field(default_factory=list)
+    grids: list[grid.Grid] = field(default_factory=list)
+    evidence: list[pieces.NodeEvidence] = field(default_factory=list)
+    timelines: list[Image] = field(default_factory=list)
     logs: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -53,7 +51,19 @@ class Page:
     plots: Path
     formats: Iterable[str] = ()
     findings: list[tuple[str, str]] = field(default_factory=list)
-    """Each a kind, such as fail, suspect or note, and a sentence."""
+    """For a page that sets no `decisions` and no `groups`: each a kind, such as fail or note, and a
+    sentence. Those of the kind `headline` stand at the top."""
+    facts: list[str] = field(default_factory=list)
+    """Under the title: the date and the hardware."""
+    decisions: list[Decision] = field(default_factory=list)
+    """On the devices, and on the comparison with a baseline."""
+    tiles: list[pieces.NodeTile] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    """The map's key: by verdict, how many devices have it. Without one there is no map."""
+    host_lists: list[pieces.HostList] = field(default_factory=list)
+    headlines: list[Headline] = field(default_factory=list)
+    next_steps: list[str] = field(default_factory=list)
+    groups: list[FindingGroup] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
     saved: dict[Path, PlotFile] = field(default_factory=dict)
     kept: set[Path] = field(default_factory=set)
@@ -61,37 +71,39 @@ class Page:
     def add(
         self, title: str, sections: Iterable[Section], rows: int = MOST_ROWS, experiment: str = ""
     ) -> Part:
-        self.parts.append(part := Part(title, experiment))
+        anchor = pieces.anchor(title, experiment)
+        self.parts.append(part := Part(title, anchor, experiment))
         for section in sections:
             part.sentences += section.sentences
-            part.grids += [_shown(table, rows) for table in section.tables if len(table.rows)]
+            part.notes += section.notes
+            part.grids += [grid.of(table, rows) for table in section.tables if len(table.rows)]
             part.images += [self.image(part, plot) for plot in section.plots]
         return part
 
-    def image(self, part: Part, plot: Plot | KeptPlot) -> tuple[str, str]:
-        """Save a plot in each format, and return its PNG for the page, with its caption."""
-        stem = re.sub(r"[^\w-]+", "-", f"{part.title[:60]}-{plot.name}", flags=re.ASCII)
-        stem = stem.strip("-").lower()[:180]
+    def image(self, part: Part, plot: Plot | KeptPlot) -> Image:
+        """Save a plot in each format, and return it for the page."""
+        stem = file_name(f"{part.title[:60]}-{plot.name}")
         while self.plots / f"{stem}.png" in self.saved:
             stem += "_"
         log.debug("drawing %s", stem)
-        files = {"png": self._png(plot)}
+        files = {"png": self._rendered(plot, "png")}
         files |= {kind: style.render(plot.figure, kind) for kind in set(self.formats) - {"png"}}
         for kind, data in files.items():
             with atomic(path := self.plots / f"{stem}.{kind}") as file:
                 file.write(data)
             name = f"{self.plots.name}/{path.name}"
             self.saved[path] = PlotFile(name, part.experiment, plot.caption)
-        return b64encode(files["png"]).decode(), plot.caption
+        return Image(stem, b64encode(self._rendered(plot, "svg")).decode(), plot.caption)
 
-    def _png(self, plot: Plot | KeptPlot) -> bytes:
+    def _rendered(self, plot: Plot | KeptPlot, kind: str) -> bytes:
+        render = style.small_svg if kind == "svg" else style.render
         if isinstance(plot, Plot):
-            return style.render(plot.figure)
-        self.kept.add(plot.path)
+            return render(plot.figure)
+        self.kept.add(path := plot.path.with_suffix(f".{kind}"))
         with suppress(FileNotFoundError):
-            return plot.path.read_bytes()
-        with atomic(plot.path) as file:
-            file.write(data := style.render(plot.figure))
+            return path.read_bytes()
+        with atomic(path) as file:
+            file.write(data := render(plot.figure))
         return data
 
     def write(self, path: Path) -> None:
@@ -102,31 +114,32 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        html = environment.get_template("report.html.j2").render(page=self, version=__version__)
+        environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+        html = environment.get_template("report.html.j2").render(
+            page=self,
+            decisions=self.decisions or self._plain_decisions(),
+            groups=self.groups or self._plain_groups(),
+            display=display,
+            pieces=pieces,
+            file_name=file_name,
+            first_rows=grid.FIRST_ROWS,
+            version=__version__,
+        )
         with atomic(path) as file:
             file.write(html.encode(errors="replace"))
 
+    def _plain_decisions(self) -> list[Decision]:
+        lines = [text for kind, text in self.findings if kind == "headline"]
+        is_bad = any(kind in ("fail", "worse") for kind, _ in self.findings)
+        return [Decision("fail" if is_bad else "note", lines[0], lines[1:])] if lines else []
 
-def _shown(table: Table, most: int) -> _ShownTable:
-    columns, cells = [], []
-    for name, column in table.rows.head(most).items():
-        numeric = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
-        unit = table.units.get(str(name))
-        own = [_cell(value, unit, numeric) for value in column.tolist()]
-        if any(text for text, _ in own):
-            is_long = any(len(text) > 44 for text, _ in own)
-            kind = "n" if numeric else "long" if is_long else ""
-            columns.append((display.title(str(name)).replace("_", " "), kind))
-            cells.append(own)
-    return _ShownTable(table.caption, columns, list(zip(*cells, strict=True)), len(table.rows))
+    def _plain_groups(self) -> list[FindingGroup]:
+        return [
+            FindingGroup(kind, "", [Item(text) for _, text in own])
+            for kind, own in groupby(self.findings, key=lambda each: each[0])
+            if kind != "headline"
+        ]
 
 
-def _cell(value: Any, unit: str | None, numeric: bool) -> tuple[str, str]:
-    if pd.isna(value):
-        return "", ""
-    if not numeric:
-        return display.one_line(display.level(value), _MOST_LETTERS), ""
-    if unit == "exact" or (unit is None and float(value).is_integer()):
-        return display.level(value), ""
-    text = display.percent(value) if unit == "share" else display.quantity(value, unit or "")
-    return text, f"{value:.6g}"
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w-]+", "-", text, flags=re.ASCII).strip("-").lower()[:180]

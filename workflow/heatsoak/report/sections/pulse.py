@@ -127,6 +127,11 @@ def _sentences(rows: pd.DataFrame) -> Iterator[str]:
         f"{display.quantity(rows['edge_error'].max(), 's')} of the schedule. Rates are those "
         "within the up phases."
     )
+    if (share := rows["share_of_limit"].max()) > 1:
+        yield (
+            f"Up phases drew as much as {display.percent(share)} of the power limit. A GPU keeps "
+            "to its limit only on average, so a pulse can exceed it."
+        )
     fast = rows[rows[["up", "down"]].min(axis=1) < _FEWEST * rows["sensor_period"]]
     for up, down, sensor_s in dict.fromkeys(display.tuples(fast, ["up", "down", "sensor_period"])):
         up, down, step = (display.quantity(each, "s") for each in (up, down, sensor_s))

@@ -10,8 +10,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import LogLocator
 from numpy.typing import NDArray
 
-from heatsoak.report import style
-from heatsoak.report.section import Plot, Section, Table
+from heatsoak.report import headlines, style
+from heatsoak.report.section import Headline, Plot, Section, Table
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE, REPEATS, Experiment, varying
 
@@ -25,6 +25,7 @@ _SAME = 0.05
 _SMALL_BYTES = 4096
 _TIE = 0.02
 _MOST_HEATMAPS = 6
+_PEAK_LINE: Any = {"color": "black", "linestyle": ":", "linewidth": 0.9}
 
 
 def describe(experiment: Experiment) -> Section | None:
@@ -51,6 +52,12 @@ def describe(experiment: Experiment) -> Section | None:
             f"At best, {best['setting']} reaches {display.percent(best['link_share'])} of the raw "
             f"rate of its link, {best['link']}. Packet headers take some of the rest."
         )
+    if points["is_local"].any():
+        section.sentences.append(
+            "A copy within one memory reads and writes each byte, but counts it once. So it can "
+            "reach only half of that memory's bandwidth."
+        )
+    section.headlines = list(_headlines(experiment, largest))
     # Compare places at one size only. A place whose run failed there is left out.
     largest = largest[largest["size"] == largest.groupby("setting")["size"].transform("max")]
     if len(bindings := _bindings(largest)):
@@ -96,7 +103,9 @@ def _points(experiment: Experiment) -> pd.DataFrame:
     points = points.reindex(columns=points.columns.union([*_PLACES, "src", "dst"], sort=False))
     points[_PLACES] = points[_PLACES].astype(object).apply(pd.to_numeric, errors="coerce")
     src, dst = (points[end].fillna("?").astype(str).str.partition(":")[0] for end in ("src", "dst"))
-    points["setting"] = src + " to " + dst
+    points["setting"] = points["direction"] = src + " to " + dst
+    one_gpu = points["dst_gpu"].isna() | (points["dst_gpu"] == points["src_gpu"])
+    points["is_local"] = (points["kind"] == "cpu") | ((src == "gpu") & (dst == "gpu") & one_gpu)
     # Leave out an axis that follows from the others, as the timer does from the memory.
     others = [x for x in experiment.tables.axes if x not in ("size", "src", "dst", *_PLACES)]
     for axis in varying(points, others):
@@ -104,6 +113,13 @@ def _points(experiment: Experiment) -> pd.DataFrame:
             said = (display.setting({axis: value}, experiment.units) for value in points[axis])
             points["setting"] += [f", {text}" if text else "" for text in said]
     return points.sort_values("size", kind="stable")
+
+
+def _headlines(experiment: Experiment, largest: pd.DataFrame) -> Iterator[Headline]:
+    """For each direction, its best route at the largest size."""
+    rows = largest.rename(columns={"bandwidth": "median"})
+    for (direction, _), own in rows.groupby(["direction", "model"], sort=False):
+        yield headlines.best(experiment, own, str(direction))
 
 
 def _slow_links(largest: pd.DataFrame) -> Iterator[str]:
@@ -123,6 +139,8 @@ def _plot_curves(sweeps: list[pd.DataFrame]) -> Plot:
     colours = style.palette(names)
     rounds = ["-"] * len(style.PALETTE) + ["--"] * len(style.PALETTE)
     dashes: dict[str, Any] = dict(zip(colours, cycle(rounds)))
+    last = pd.concat(rows[-1:] for rows in sweeps)
+    peaks = (last["bandwidth"] / last["link_share"]).groupby(last["link"]).median().dropna()
     drawing, grid = style.figure(1, 2)
     for ax, (metric, unit) in zip(grid, (("bandwidth", "B/s"), ("time", "s")), strict=True):
         lines = [rows[["size", metric]].to_numpy(float) for rows in sweeps]
@@ -131,6 +149,8 @@ def _plot_curves(sweeps: list[pd.DataFrame]) -> Plot:
         if len(lines) < 20:
             for line, name in zip(lines, names, strict=True):
                 ax.plot(*line.T, ".", color=colours[name])
+        for peak in peaks if metric == "bandwidth" else ():
+            ax.axhline(peak, **_PEAK_LINE)
         ax.set(xscale="log", yscale="log")
         ax.update_datalim(np.concatenate(lines))
         ax.autoscale_view()
@@ -140,8 +160,9 @@ def _plot_curves(sweeps: list[pd.DataFrame]) -> Plot:
         ax.xaxis.set_major_locator(LogLocator(2, numticks=6))
         style.label(ax.yaxis, metric, unit, log=True)
     keys = [(name, {"color": colours[name], "linestyle": dashes[name]}) for name in colours]
-    style.legend(drawing, keys[: len(rounds)])
-    caption = "Median bandwidth and time by size. Each host, device and NUMA node has its own line."
+    ceilings = [(f"{link}: {display.quantity(x, 'B/s')}", _PEAK_LINE) for link, x in peaks.items()]
+    style.legend(drawing, [*keys[: len(rounds)], *ceilings])
+    caption = "Bandwidth and time by size. Each host, device and NUMA node has its own line."
     return Plot("bandwidth", drawing, caption)
 
 

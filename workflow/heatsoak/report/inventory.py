@@ -1,0 +1,67 @@
+"""What the hosts are made of, and which of their sensors could not be read."""
+
+from collections import defaultdict
+from contextlib import suppress
+from fnmatch import fnmatch
+
+import pandas as pd
+
+from heatsoak.report.section import Section, Table
+from heatsoak.tables import display, host_settings
+from heatsoak.tables.frames import DEVICE, FACTS, Tables
+from heatsoak.verdicts.accept.findings import Device
+
+_IDENTITY = {"model": "model", "serial": "serial number", "pci_address": "PCI address"}
+_UNITS = {
+    "*_total": "B",
+    "cache_L*": "B",
+    "*clock_m??": "Hz",
+    "*temperature_max": "degC",
+    "memory_bus_width": "bits",
+}
+
+
+def identities(tables: Tables) -> dict[Device, dict[str, str]]:
+    """What a vendor needs to find each part."""
+    facts = tables.devices[tables.devices["key"].isin(_IDENTITY)].dropna(subset="value")
+    found: dict[Device, dict[str, str]] = defaultdict(dict)
+    for host, device_id, key, value in display.tuples(facts, FACTS):
+        found[Device(host, device_id)][_IDENTITY[key]] = value
+    gpus = tables.runs.loc[tables.runs["kind"] == "gpu", DEVICE].drop_duplicates()
+    for host, device_id in display.tuples(gpus[gpus["device_id"] != ""], DEVICE):
+        found[Device(host, device_id)]["id"] = device_id
+    return found
+
+
+def fact(key: str, value: str) -> str:
+    """A fact's stored value, with its unit."""
+    for pattern, unit in _UNITS.items():
+        if fnmatch(key, pattern):
+            with suppress(ValueError):  # it may be several values, or 'not recorded'
+                return display.quantity(float(value), unit)
+    return {"True": "yes", "False": "no"}.get(value, value)
+
+
+def section(tables: Tables) -> Section:
+    facts = host_settings.overview(tables.devices)
+    facts["value"] = [fact(*each) for each in display.tuples(facts, ["fact", "value"])]
+    facts["fact"] = facts["fact"].map(display.words)
+    unread = tables.unread.groupby(["reason", "host"], as_index=False).agg(
+        quantities=("quantity", lambda each: ", ".join(sorted(set(each))))
+    )
+    unread = unread.groupby(["quantities", "reason"], as_index=False).agg(
+        hosts=("host", display.host_list)
+    )
+    gpus = pd.DataFrame(
+        {"host": device.host, **known}
+        for device, known in identities(tables).items()
+        if "id" in known
+    )
+    return Section(
+        [] if len(tables.devices) else ["No facts were recorded."],
+        tables=[
+            Table("Hardware and settings", facts),
+            Table("GPUs", gpus),
+            Table("Sensors that could not be read, always or at times", unread),
+        ],
+    )
