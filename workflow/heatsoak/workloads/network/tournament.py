@@ -123,7 +123,7 @@ class Tournament(Load):
         for route in routes:
             ends = [answers[node] for node in route]
             if errors := [str(end) for end in ends if isinstance(end, HeatsoakError)]:
-                failed[route] = errors[0]
+                failed[route] = "; ".join(errors)  # one end's alone would seem to blame it
             else:
                 done[route] = ends
         if failed:
