@@ -1,0 +1,101 @@
+"""Faults planted in shaped links, from the config to the verdict."""
+
+import csv
+from itertools import permutations
+from statistics import median
+
+import pytest
+import yaml
+from support.cluster import NODES
+from support.wired_cluster import MPI_ENV, RATE_MBIT
+
+pytestmark = pytest.mark.slurm
+PAIRS = set(permutations(NODES, 2))
+MILD = ("pass", "suspect")
+KEYS = {"size": "1MiB", "duration": "200ms", "link_timeout": "3s", "repeats": 1}
+
+
+def payload_rate(mbit):
+    """In B/s. A frame of 1514 bytes holds 1448 of TCP's payload."""
+    return mbit * 1e6 / 8 * 1448 / 1514
+
+
+def measure(site, **keys):
+    """The shipped example, on the nodes and the rate of this cluster."""
+    project = site.project()
+    config = yaml.safe_load(
+        (project.folder / "config/examples/network-acceptance.yaml").read_text()
+    )
+    config |= {"campaign": "baseline", "plots": {"timelines": 0}}
+    config["targets"]["delivery"] = {"nodes": ",".join(NODES), "gpus": 0}
+    config["experiments"]["pairs"] |= KEYS | keys
+    del config["accept"]
+    project.configure(yaml.safe_dump(config))
+    project.env |= MPI_ENV
+    project.snakemake("--profile", "slurm")
+    return project
+
+
+def results(project, metric):
+    rows = project.table("measurements").query("metric == @metric").dropna(subset="value")
+    return dict(zip(zip(rows.host, rows.peer, strict=True), rows.value, strict=True))
+
+
+def assert_rates(project, mbit):
+    """Each pair has its shaped rate, and a pair with 0 has no figure."""
+    shaped = dict.fromkeys(PAIRS, RATE_MBIT) | mbit
+    expected = {pair: payload_rate(rate) for pair, rate in shaped.items() if rate}
+    found = results(project, "bandwidth")
+    assert found.keys() == expected.keys()
+    shares = [found[pair] / expected[pair] for pair in expected]
+    # On a busy host a link falls short of its rate now and then, but it never exceeds it.
+    assert 0.85 < min(shares) <= max(shares) < 1.03, found
+    assert median(shares) > 0.95, found
+
+
+def failures(project):
+    """All that `accept` refuses, as (host, peer, action), and its text."""
+    table = project.heatsoak("accept", project.results(), "--csv", ok=False).splitlines()
+    rows = csv.DictReader(line for line in table if line.count(",") > 10)
+    found = {(x["host"], x["peer"], x["action"]) for x in rows if x["verdict"] not in MILD}
+    return found, project.heatsoak("accept", project.results(), ok=False)
+
+
+def test_an_even_network_passes(wired_site):
+    # The latency of a short message would show the load on this host, and not the link.
+    project = measure(wired_site, measure=["latency", "bandwidth"])
+    assert_rates(project, {})
+    one_way_s = dict.fromkeys(PAIRS, 2**20 / payload_rate(RATE_MBIT))
+    assert results(project, "latency") == pytest.approx(one_way_s, rel=0.25)
+    assert "4 of 4 measured" in project.heatsoak("accept", project.results())
+
+
+def test_a_slow_sender_is_drained_and_a_slow_path_is_named(wired_site):
+    wired_site.slurm.slow_sender("cpu2", 100)
+    wired_site.slurm.slow_path("gpu1", "cpu1", 50)
+    project = measure(wired_site)
+    assert_rates(project, {x: 100 for x in PAIRS if x[0] == "cpu2"} | {("gpu1", "cpu1"): 50})
+    found, said = failures(project)
+    assert found == {("cpu2", "", "drain"), ("gpu1", "cpu1", "inspect")}, said
+    assert "as a sender, it is slow" in said
+    assert "Drain: cpu2\n" in said
+
+
+def test_a_dead_path_is_named_and_a_slow_receiver_is_drained(wired_site):
+    wired_site.slurm.cut_path("cpu1", "gpu1")
+    wired_site.slurm.slow_receiver("gpu2", 100)
+    project = measure(wired_site)
+    dead = {("cpu1", "gpu1"): 0, ("gpu1", "cpu1"): 0}
+    assert_rates(project, {x: 100 for x in PAIRS if x[1] == "gpu2"} | dead)
+    found, said = failures(project)
+    assert found == {("gpu2", "", "drain"), *((*pair, "inspect") for pair in dead)}, said
+    assert "as a receiver, it is slow" in said
+    assert "a dead path" in said
+
+
+def test_an_unplugged_node_is_drained(wired_site):
+    wired_site.slurm.unplug("cpu1")
+    project = measure(wired_site)
+    assert_rates(project, {x: 0 for x in PAIRS if "cpu1" in x})
+    found, said = failures(project)
+    assert found == {("cpu1", "", "drain")}, said
