@@ -6,7 +6,6 @@ and sleeps between calls. No call goes through MPI, so a dead link hides no rank
 
 import logging
 import os
-import re
 import sys
 import time
 from collections import defaultdict
@@ -165,7 +164,7 @@ def started(
         try:
             group.places = group.each([Setup(make, x, tuple(cpus), mpi) for x in group.places])
         except RankLost as error:
-            raise RankLost(f"{error}: {_summary(output)}".strip(": ")) from error
+            raise RankLost(f"{error}: {launch.summary(_printed(output))}".strip(": ")) from error
         yield group
         if group.sound and not group.lost:  # or MPI's end would wait for a dead link
             group.ask(dict.fromkeys(range(count), group_rank.finish), _END_S)
@@ -192,18 +191,13 @@ def join(
             time.monotonic() > deadline
         ):
             how = f"the launcher {describe_exit(ended.returncode)}" if ended else "time ran out"
-            cause = f"{len(joined)} of {count} ranks started, and {how}: {_summary(output)}"
+            cause = f"{len(joined)} of {count} ranks started, and {how}: {launch.summary(_printed(output))}"
             raise HeatsoakError(cause.strip(": "))
     return [(link, node) for _, node, link in sorted(joined, key=lambda each: each[:2])]
 
 
 def _printed(output: IO[bytes]) -> str:
     return logs.read_ends(output, 2**16).strip()
-
-
-def _summary(output: IO[bytes]) -> str:
-    """The start of what the launcher printed, without its rows of dashes."""
-    return " ".join(re.sub(r"-{4,}", "", _printed(output)).split())[:300]
 
 
 def _terminate(processes: Sequence[Popen[bytes]]) -> None:

@@ -18,6 +18,10 @@ from heatsoak.host.fingerprint import hostname
 NODE_STEP = "heatsoak-nodes"
 """The name of the step that samples a job's other nodes, and lasts as long as the job."""
 _CANCEL_S = 60
+# Open MPI puts each message between rows of 74 dashes.
+_LAUNCHERS_WORDS = re.compile(
+    r"^(srun|slurmstepd[\w.-]*): .*|^-{74}\n(?:.*\n){1,40}?-{74}$", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,23 @@ def cancel_steps() -> None:
             return
         _output(["scancel", "--signal=KILL", *steps])
         time.sleep(0.5)
+
+
+def last_words(output: str) -> str:
+    """The last line that a failed program printed, and the launcher's line on its first failure.
+
+    A launcher has much to say afterwards, mostly about the ranks that it then killed.
+    """
+    own = _LAUNCHERS_WORDS.sub("", output).splitlines()
+    lines = [next((x.strip()[-200:] for x in reversed(own) if re.search(r"[^\W_]", x)), "")]
+    if first := re.search(r"^srun: error: (.+)", output, re.MULTILINE):
+        lines.append(f"srun: {first[1][:200]}")
+    return "; ".join(filter(None, lines)) or summary(output)
+
+
+def summary(output: str) -> str:
+    """The start of what a launcher printed, without its rows of dashes."""
+    return " ".join(re.sub(r"-{4,}", "", output).split())[:300]
 
 
 def _output(words: Sequence[str], environment: Mapping[str, str] | None = None) -> str:

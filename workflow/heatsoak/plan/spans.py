@@ -14,6 +14,8 @@ def placed(
     """A target's placements, as this span uses them: one for the group, or one for each node."""
     first, count = group[0], span.node_count
     listed = first.settings.nodes if first.settings else None
+    if first.unasked_gpus and first.obstacle == first.unasked_gpus:  # no job will be made
+        return group if span.by_node or (count == 1 and span.each_alone) else group[:1]
     if span.by_node and len(group) < 2 and not optional:
         raise HeatsoakError("it needs Slurm, and a target that lists two or more `nodes:`")
     if not listed:

@@ -89,7 +89,7 @@ def _plot(rows: pd.DataFrame, axis: str) -> Plot:
     rows = rows.assign(efficiency=100 * rows["efficiency"], **{axis: rows[axis].astype(int)})
     counts, colours = sorted(rows[axis].unique()), style.palette(rows["series"])
     wide = counts[-1] >= 8 * counts[0]
-    drawing, axes = style.figure(1, len(panels), height=3.2)
+    drawing, axes = style.figure(1, len(panels), height=3.2, sharex=True)
     for ax, (column, (name, unit)) in zip(axes, panels.items(), strict=True):
         for (series, _), own in rows.groupby(["series", "metric"], sort=False):
             ax.plot(own[axis], own[column], "o-", color=colours[series])

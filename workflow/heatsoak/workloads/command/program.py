@@ -207,10 +207,7 @@ class Program(Load):
         if process.returncode:
             if self._table:  # some exit with 1 after a wrong value, which says more
                 self._table.raise_own_failure()
-            # mpirun, for one, ends on a row of dashes.
-            lines = reversed(self._output.kept.splitlines())
-            last = next((x.strip()[-200:] for x in lines if re.search(r"[^\W_]", x)), "")
-            name = self._command.arguments[0]
+            name, last = self._command.arguments[0], launch.last_words(self._output.kept)
             raise HeatsoakError(f"{name} {describe_exit(process.returncode)}: {last}".strip(": "))
         return self._end - start
 

@@ -1,0 +1,85 @@
+"""Where runs that span nodes are placed."""
+
+import pytest
+
+from heatsoak.config.models import Target
+from heatsoak.errors import HeatsoakError
+from heatsoak.plan import spans
+from heatsoak.plan.placement import Placement
+from heatsoak.workloads.base import Span
+
+LISTED = "targets: {t: {nodes: 'n[1-4]'}}\n"
+
+
+def program(keys, run="hostname"):
+    return f"experiments: {{e: {{workload: command, run: '{run}', repeats: 1, {keys}}}}}"
+
+
+def requests(request):
+    return sorted(
+        (job.resources["nodes"], job.resources["slurm_extra"], len(job.tasks))
+        for job in request.plan().jobs.values()
+    )
+
+
+def fleet(*down):
+    target = Target(nodes="n[1-4]")
+    names = [f"n{number}" for number in range(1, 5)]
+    return [
+        Placement({"node": x}, False, "t", target, x, f"{x} is down" if x in down else "")
+        for x in names
+    ]
+
+
+def test_each_node_count_gets_one_job_on_the_first_nodes(read):
+    assert requests(read(LISTED + program("node_count: 1..4, ranks_per_node: [1, 2]"))) == [
+        (1, "--exclusive --nodelist='n1'", 2),
+        (2, "--exclusive --nodelist='n[1-2]'", 2),
+        (4, "--exclusive --nodelist='n[1-4]'", 2),
+    ]
+    assert requests(read("targets: {t: {}}\n" + program("node_count: 3"))) == [
+        (3, "--exclusive", 1)
+    ]
+
+
+def test_ranks_without_a_node_count_run_on_each_node(read):
+    assert [count for count, _, _ in requests(read(LISTED + program("ranks_per_node: 2")))] == [
+        1
+    ] * 4
+
+
+def test_several_nodes_are_not_measured_on_the_local_host(read):
+    plan = read(program("node_count: [1, 2]")).plan()
+    assert [len(job.tasks) for job in plan.jobs.values()] == [1]
+    assert "needs 2 nodes" in plan.manifest.points[1].obstacle
+
+
+def test_a_node_that_is_down_is_left_out_and_changes_no_id():
+    (whole,), (less,) = (
+        spans.placed(Span(2), x, None, optional=False) for x in (fleet(), fleet("n1"))
+    )
+    assert (whole.nodes, less.nodes) == (("n1", "n2"), ("n2", "n3"))
+    assert whole.identity == less.identity
+    assert not less.obstacle
+    (short,) = spans.placed(Span(4), fleet("n1"), None, optional=False)
+    assert short.obstacle.endswith("has 3 that can take jobs: n1 is down")
+    each = spans.placed(Span(by_node=True), fleet("n2"), None, optional=False)
+    assert [(x.node, x.node_count, bool(x.obstacle)) for x in each] == [
+        (f"n{number}", 3, number == 2) for number in range(1, 5)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "run", "message"),
+    [
+        ("node_count: 8", "app", "8 is more than the 4 nodes"),
+        ("node_count: 0", "app", "node_count"),
+        ("ranks_per_node: 2", "srun app", "would start srun once for each rank"),
+        ("node_count: 2, counters: MEM", "app", "cannot be profiled"),
+        ("node_count: 2, cpus: 0", "app", "takes whole nodes"),
+        ("node_count: 2", "app {ranks_per_node}", "add `ranks_per_node:`"),
+    ],
+)
+def test_what_cannot_work_is_refused(read, keys, run, message):
+    with pytest.raises(HeatsoakError, match=message):
+        read(LISTED + program(keys, run))
