@@ -71,7 +71,7 @@ def test_a_launcher_that_fails_gives_its_reason():
 
 
 def test_the_hub_takes_no_caller_without_its_key():
-    with hub.listening(other_nodes=False) as own, socket.socket() as caller:
+    with hub.listening(1, other_nodes=False) as own, socket.socket() as caller:
         caller.connect(("127.0.0.1", int(own.address.split()[1])))
         caller.sendall(b"\0\0\0\x05wrong")
         assert own.accept(5) is None

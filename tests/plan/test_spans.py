@@ -11,7 +11,7 @@ from heatsoak.workloads.base import Span
 LISTED = "targets: {t: {nodes: 'n[1-4]'}}\n"
 
 
-def program(keys, run="hostname"):
+def program(keys, run="/opt/app"):
     return f"experiments: {{e: {{workload: command, run: '{run}', repeats: 1, {keys}}}}}"
 
 
@@ -75,7 +75,7 @@ def test_a_node_that_is_down_is_left_out_and_changes_no_id():
         ("node_count: 8", "app", "8 is more than the 4 nodes"),
         ("node_count: 0", "app", "node_count"),
         ("ranks_per_node: 2", "srun app", "would start srun once for each rank"),
-        ("node_count: 2, counters: MEM", "app", "cannot be profiled"),
+        ("node_count: 2, counters: MEM", "/opt/app", "cannot be profiled"),
         ("node_count: 2, cpus: 0", "app", "takes whole nodes"),
         ("node_count: 2", "app {ranks_per_node}", "add `ranks_per_node:`"),
     ],
@@ -83,3 +83,8 @@ def test_a_node_that_is_down_is_left_out_and_changes_no_id():
 def test_what_cannot_work_is_refused(read, keys, run, message):
     with pytest.raises(HeatsoakError, match=message):
         read(LISTED + program(keys, run))
+
+
+def test_nodes_that_begin_together_make_the_same_repeats_under_auto(read):
+    text = LISTED + "experiments: {e: {workload: gemm, sync: true, repeats: auto, min_repeats: 5}}"
+    assert {(x.repeats, x.point.auto) for x in read(text).requested} == {(5, None)}

@@ -145,7 +145,7 @@ def started(
     launcher = launch.current()
     count = per_node * len(launcher.nodes)
     with ExitStack() as stack:
-        own = stack.enter_context(hub.listening(other_nodes=len(launcher.nodes) > 1))
+        own = stack.enter_context(hub.listening(count, other_nodes=len(launcher.nodes) > 1))
         variables = {**os.environ, **(env or {}), hub.VARIABLE: own.address}
         output = stack.enter_context(TemporaryFile(buffering=0))
         stack.callback(lambda: log.warning("%s", x) if (x := _printed(output)) else None)
@@ -191,8 +191,8 @@ def join(
             time.monotonic() > deadline
         ):
             how = f"the launcher {describe_exit(ended.returncode)}" if ended else "time ran out"
-            cause = f"{len(joined)} of {count} ranks started, and {how}: {launch.summary(_printed(output))}"
-            raise HeatsoakError(cause.strip(": "))
+            cause = f"{len(joined)} of {count} ranks started, and {how}"
+            raise HeatsoakError(f"{cause}: {launch.summary(_printed(output))}".strip(": "))
     return [(link, node) for _, node, link in sorted(joined, key=lambda each: each[:2])]
 
 

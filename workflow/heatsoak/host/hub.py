@@ -48,9 +48,9 @@ class Hub:
 
 
 @contextmanager
-def listening(*, other_nodes: bool) -> Iterator[Hub]:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # one for each rank
+def listening(callers: int, *, other_nodes: bool) -> Iterator[Hub]:
+    files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, min(most, callers + 1024)), most))
     address = ("" if other_nodes else _LOOPBACK, 0)
     with socket.create_server(address, backlog=socket.SOMAXCONN) as server:
         yield Hub(server, secrets.token_hex())

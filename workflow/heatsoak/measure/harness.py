@@ -119,6 +119,8 @@ class RunOptions:
     """How many CPUs of its allocation this process may not use."""
     follows: bool = False
     """Whether another node leads this run."""
+    between_rounds: Callable[[], object] = lambda: None
+    """Waits for the run's other nodes, whose last round a set-up here would disturb."""
 
 
 def run(workload: Workload, options: RunOptions) -> RunResult:
@@ -146,7 +148,9 @@ def run(workload: Workload, options: RunOptions) -> RunResult:
     metrics = workload.declaration().metrics
     # The last round has every member of `together`, whose ranks stay up between rounds.
     ranks = sum((Counter(lane.ranks_on_gpus) for lane in chain(*rounds[-1:])), Counter[str]())
-    for each in plan.rounds:
+    for number, each in enumerate(plan.rounds):
+        if number:
+            options.between_rounds()
         if chosen := [x for x in each if options.only is None or x.number in options.only]:
             own = {result.number: lanes[result.number] for result in chosen}
             with ThreadPoolExecutor(len(chosen)) as threads:

@@ -52,6 +52,7 @@ class Ranks:
         self.lost = ""
         """Once a rank is dead or unreachable, the message that says so."""
         self.placements: list[Placement] = []
+        self.while_waiting: Callable[[], None] = lambda: None
         self._heard = dict.fromkeys([0] if self.rank else range(1, self.size), time.monotonic())
         self._inbox: dict[int, deque[Any]] = defaultdict(deque)
         self._offsets_s: dict[int, float] = {}
@@ -89,10 +90,10 @@ class Ranks:
     def first_on_host(self) -> bool:
         return all(place.host != platform.node() for place in self.placements[: self.rank])
 
-    def gather(self, value: Any = None, meanwhile: Callable[[], None] | None = None) -> list[Any]:
+    def gather(self, value: Any = None) -> list[Any]:
         """Wait until every rank is here, and return what each brought."""
         self._stage |= 1
-        while (met := self._meet(value, meanwhile))[0] < self._stage:
+        while (met := self._meet(value))[0] < self._stage:
             pass
         self._stage += 1
         return met[1]
@@ -147,14 +148,12 @@ class Ranks:
                 more = f" and {len(others) - 3} more" if len(others) > 3 else ""
                 outcome.warnings.append(f"the run did not succeed on {', '.join(others[:3])}{more}")
 
-    def _meet(
-        self, value: Any, meanwhile: Callable[[], None] | None = None
-    ) -> tuple[int, list[Any], float, float]:
+    def _meet(self, value: Any) -> tuple[int, list[Any], float, float]:
         """Returns the earliest stage of any rank, and each rank's value. At an even stage, also a
         common start time on this rank's clock, and the largest uncertainty of a rank's clock."""
         if self.rank:
             self._send(0, (self._stage, value))
-            answer = self._receive(0, meanwhile=meanwhile)
+            answer = self._receive(0)
             while answer is None:
                 self._send(0, time.monotonic())
                 answer = self._receive(0, eager=True)
@@ -188,15 +187,12 @@ class Ranks:
         other = "the other ranks" if rank is None else self._name(rank)
         self.lose(f"{transport} failed between {self._name(self.rank)} and {other}: {error}")
 
-    def _receive(
-        self, rank: int, eager: bool = False, meanwhile: Callable[[], None] | None = None
-    ) -> Any:
+    def _receive(self, rank: int, eager: bool = False) -> Any:
         since = time.monotonic()
         # A last message counts even if its sender has since closed the connection.
         while not self._inbox[rank]:
             self.check()
-            if meanwhile:
-                meanwhile()
+            self.while_waiting()
             if not eager:
                 self._transport.pause()
             elif time.monotonic() - since > _SPIN_S:

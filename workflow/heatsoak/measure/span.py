@@ -47,7 +47,7 @@ def lead(campaign: Campaign, name: str, job: Job, begin: Callable[[], None]) -> 
         raise HeatsoakError(f"it needs {job.node_count} nodes, but Slurm gave {len(others) + 1}")
     follower = [sys.executable, "-P", "-m", __name__, str(campaign.folder.absolute()), name]
     with ExitStack() as stack:
-        own = stack.enter_context(hub.listening(other_nodes=True))
+        own = stack.enter_context(hub.listening(len(others), other_nodes=True))
         output = stack.enter_context(TemporaryFile(buffering=0))
         stack.callback(lambda: log.info("%s", logs.read_ends(output, 2**20).rstrip()))
         launcher = launch.Launcher(f"srun --job-name={launch.NODE_STEP}", others)
@@ -118,14 +118,17 @@ def _run(task: Task, runner: Runner, ranks: Ranks) -> Record | None:
         ended.append(measured)
         measured.outcomes = measured.outcomes or [placeholder]
         with suppress(RankLost):
-            ranks.gather(meanwhile=guard_temperature if ranks.rank else None)
+            ranks.gather()
 
     runner.after_run = wait_for_all
+    if ranks.rank:  # where the group's ranks heat a node that has no lane to be watched
+        ranks.while_waiting = guard_temperature
     point = replace(task.point, follows=ranks.rank > 0)
     record = runner.measure(replace(task, point=point))
     if not ended:  # it failed before it had a worker
         wait_for_all(RunResult([]))
     ranks.check()
+    ranks.while_waiting = lambda: None
     record.outcomes = [x for x in record.outcomes if x is not placeholder or x.status != "ok"]
     if task.point.node:
         return _own_part(record, ended[0].elsewhere, ranks)

@@ -300,6 +300,8 @@ class Supervisor:
                     self._ending = f"a new worker could not begin: {message.outcomes[0].reason}"
             case worker.READY:
                 part.ready = True
+            case worker.ROUND_OVER if self.hooks.agree_start:
+                part.worker.send(self.hooks.agree_start())
             case worker.NEEDS_NEW_WORKER if self.new_workers:
                 (part.worker,) = self.new_workers(1)
                 part.stopping = False

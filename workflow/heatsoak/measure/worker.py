@@ -38,6 +38,8 @@ STOP = "stop"
 """To the worker: end this run with what it has."""
 READY = "ready"
 """From the worker: a round is set up. The answer is the `time.monotonic()` to begin at."""
+ROUND_OVER = "round over"
+"""From the worker, in a run that spans nodes. The answer comes once it is over on all."""
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,11 @@ def _run(
         send(READY)
         return receive()
 
+    def between_rounds() -> None:
+        if point.node_count > 1 and request.only is None:
+            send(ROUND_OVER)
+            receive()
+
     def report(news: object) -> None:
         if isinstance(news, harness.Plan) and any(x.outcome.on_gpu for x in chain(*news.rounds)):
             news = replace(news, missing=_with_missing_gpus([], point))
@@ -163,7 +170,7 @@ def _run(
     point = request.point
     control = harness.RunOptions(request.origin, point.optional, stop, agree_start, report)
     control = replace(control, only=request.only, missing_cpus=request.missing_cpus)
-    control = replace(control, follows=point.follows)
+    control = replace(control, follows=point.follows, between_rounds=between_rounds)
     launch.use(point.launcher, point.node_count)
     if point.counters:
         control = replace(control, region=_profiled_region)

@@ -76,7 +76,7 @@ class Point:
     node_count: int = 1
     """How many nodes one run spans. If it also has a `node`, each of them has its own point."""
     launcher: str = ""
-    """Under Slurm, what starts its ranks, if its workload has a span."""
+    """Under Slurm, what starts ranks. Set if the run may leave steps of its own in the job."""
     follows: bool = False
     """Set on the nodes of a run that another node leads."""
     auto: StopRule | None = None
