@@ -50,6 +50,8 @@ class Tables:
     """`run`, and the fields of each `Part`."""
     pairs: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["run"]))
     """Results between hosts; see `pairs.settled`. `results` has only each host's medians."""
+    earlier_pairs: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The same for `attempts`. Its `run` is a row of that table."""
     ports: pd.DataFrame = field(default_factory=pd.DataFrame)
     """`run`, and the fields of each `Port`, for the runs that have pairs."""
     devices: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=FACTS))

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from heatsoak.store import work
 from heatsoak.store.campaign import Campaign
@@ -55,13 +54,19 @@ def gather(campaign: Campaign, samples: Path | None = None) -> Tables:
     ok, counters = (runs["status"] == "ok").to_numpy(), own("counters")
     # A run that is not ok still says which counters it lacks, and why.
     counters["value"] = counters["value"].where(ok[counters["run"]])
-    wrong_before = _wrong_payloads(rows["pairs"], stored_before, attempts)
-    between_hosts = pairs.settled(own("pairs"), wrong_before, runs["status"] == "ok")
+    chosen, attempt = arrow.belonging(rows["pairs"]["run"], stored_before)
+    earlier = rows["pairs"].take(chosen).to_pandas().assign(run=attempt)
+    # No retest hides a wrong payload.
+    wrong = earlier[earlier["status"] == "wrong_payload"]
+    wrong = wrong.assign(run=attempts["run"].to_numpy(int)[wrong["run"]])
+    stored = pd.concat([own("pairs"), wrong], ignore_index=True) if len(wrong) else own("pairs")
+    between_hosts = pairs.settled(stored, runs)
     return Tables(
         runs=runs,
         attempts=attempts,
         results=pairs.with_medians(own("measurements"), between_hosts, runs),
         pairs=between_hosts,
+        earlier_pairs=pairs.settled(earlier, attempts),
         ports=own("ports"),
         energy=own("energy"),
         parts=own("parts"),
@@ -81,13 +86,6 @@ def gather(campaign: Campaign, samples: Path | None = None) -> Tables:
 def _element_bytes(campaign: Campaign) -> dict[tuple[str, str], int]:
     points = campaign.manifest.points if campaign.manifest else []
     return {(x.experiment, x.point): x.element_bytes for x in points if x.element_bytes}
-
-
-def _wrong_payloads(stored: Any, rows: arrow.Numbers, attempts: pd.DataFrame) -> pd.DataFrame:
-    """Those of earlier attempts, as pairs of the runs that replaced them. No retest hides one."""
-    wrong = stored.filter(pc.field("status") == "wrong_payload")
-    chosen, attempt = arrow.belonging(wrong["run"], rows)
-    return arrow.frame(wrong, chosen).assign(run=attempts["run"].to_numpy(int)[attempt])
 
 
 def _items(lists: "pd.Series[str]") -> list[tuple[Any, ...]]:
@@ -292,7 +290,7 @@ def _labels(
         units = frames.axis_units(declarations[rows["workload"].iloc[0]])
         for run, row in zip(rows.index, display.rows(rows[["point", *shown]]), strict=True):
             typed: Row = json.loads(given[run])  # where `auto` was never resolved, say `auto`
-            values = {x: typed.get(x) if pd.isna(row[x]) else row[x] for x in shown}
+            values: Row = {x: typed.get(x) if pd.isna(row[x]) else row[x] for x in shown}
             if (each := element_bytes.get((str(name), row["point"]))) and pd.notna(row.get("size")):
                 values["size"] = display.quantity(row["size"] * each, "B")
             labels[kinds[run]] = display.aside(str(name), display.setting(values, units))

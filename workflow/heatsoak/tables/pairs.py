@@ -18,24 +18,22 @@ class PairMetric(NamedTuple):
 
 
 METRICS = {"bandwidth": PairMetric("B/s", "higher"), "latency": PairMetric("s", "lower")}
-STATUS = pd.CategoricalDtype(get_args(PairStatus), ordered=True)
+STATUS = pd.CategoricalDtype(list(get_args(PairStatus)), ordered=True)
 _RESULT = ["metric", "value", "unit", "better", "main", "judged", "elapsed_s", "note", "run"]
 _ALONE = "measured again, alone"
 
 
-def settled(stored: pd.DataFrame, earlier: pd.DataFrame, ok: "pd.Series[bool]") -> pd.DataFrame:
-    """One row for each run and peer of both tables, given whether each run is ok.
+def settled(stored: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
+    """One row for each run and peer. Of a run that is not ok, only wrong payloads count.
 
     A retest takes the place of the first result, which stays in `first_bandwidth` and
     `first_latency`. Nothing takes the place of a wrong payload.
     """
-    if len(earlier):
-        stored = pd.concat([stored, earlier], ignore_index=True)
     rows = stored.assign(
         status=stored["status"].astype(object).astype(STATUS),
         peer=stored["peer"].astype("category"),
     )
-    counts = ok.to_numpy()[rows["run"]] | (rows["status"] == "wrong_payload")
+    counts = (runs["status"] == "ok").to_numpy()[rows["run"]] | (rows["status"] == "wrong_payload")
     rows = rows[counts & ~(rows["alone"] & (rows["status"] == "not_measured"))]
     pair = rows["run"] * len(rows["peer"].cat.categories) + rows["peer"].cat.codes
     for metric in METRICS:

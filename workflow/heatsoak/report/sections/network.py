@@ -88,7 +88,7 @@ def _plot_matrix(matrix: Matrix, name: str) -> Plot:
     side = range(math.ceil(len(matrix.runs) / step))
     cells = rows.groupby([rows["sender"] // step, rows["receiver"] // step])
 
-    def grid(values: "pd.Series[float]") -> np.ndarray:
+    def grid(values: "pd.Series[Any]") -> np.ndarray:
         return values.unstack().reindex(index=side, columns=side).to_numpy(float)
 
     values = grid(cells["value"].agg("min" if higher else "max")) / scale

@@ -17,8 +17,8 @@ from heatsoak.verdicts.accept.pair_rule import ROLES, Block, Bounds
 from heatsoak.verdicts.accept.yardstick import Yardstick
 from heatsoak.verdicts.results import with_ids
 
-# Below this size a message's time depends on the number of switches that it crosses.
-_LARGE_BYTES = 2**18
+# Below this size, even a window of messages is slower if it crosses more switches.
+_LARGE_BYTES = 2**15
 
 
 def check_all(
@@ -26,17 +26,40 @@ def check_all(
 ) -> tuple[list[Check], list[str]]:
     """The checks, and remarks that change no verdict. `medians` holds each sender's rows of
     `measurements`, with their floors."""
-    matrices = list(pairs.matrices(tables.pairs, with_ids(tables.runs)))
+    found, notes = [], []
+    for judge in _judges(tables, tables.pairs, tables.runs, medians, rules):
+        found += [*judge.hosts(), *judge.paths()]
+        notes += judge.notes()
+    return found, notes
+
+
+def failed_before(
+    tables: Tables, medians: pd.DataFrame, rules: Accept
+) -> Iterator[tuple[int, Check]]:
+    """What failed in each earlier attempt, with the attempt's number."""
+    if tables.earlier_pairs.empty:
+        return
+    for attempt in tables.attempts["attempt"].unique():
+        runs = tables.attempts[tables.attempts["attempt"] == attempt]
+        for judge in _judges(tables, tables.earlier_pairs, runs, medians, rules):
+            found = [*judge.hosts(), *judge.paths()]
+            yield from ((attempt, check) for check in found if check.verdict is Verdict.FAIL)
+
+
+def _judges(
+    tables: Tables, rows: pd.DataFrame, runs: pd.DataFrame, medians: pd.DataFrame, rules: Accept
+) -> Iterator["_Judge"]:
+    if rows.empty:
+        return
+    matrices = list(pairs.matrices(rows, with_ids(runs)))
     z = fleet_rule.z_limit(sum(len(each.runs) for each in matrices), rules)
-    rules, found, notes = rules.model_copy(update={"z_score": z}), [], []
+    rules = rules.model_copy(update={"z_score": z})
     load = tables.runs.reindex(columns=["foreign_load"])["foreign_load"].astype(float)
     medians = medians.assign(disturbed=medians["run"].map(load) > 0)
     for number, matrix in enumerate(matrices):
         is_own = medians["case"].isin(matrix.runs["case"]) & (medians["metric"] == matrix.metric)
-        judge = _Judge(matrix, medians[is_own], ports.of_hosts(tables, matrix), -1 - number, rules)
-        found += [*judge.hosts(), *judge.paths()]
-        notes += judge.notes()
-    return found, notes
+        # The groups of all other results count from 0.
+        yield _Judge(matrix, medians[is_own], ports.of_hosts(tables, matrix), -1 - number, rules)
 
 
 class _Judge:

@@ -6,7 +6,7 @@ A speed is a bandwidth or the inverse of a latency, so higher is better, and a d
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -81,23 +81,23 @@ def diagnose(
         sound = (hosts[ROLES[role]]["best"] >= best.fail).to_numpy()
         witnesses = np.bincount(pairs[role], sound[pairs[ROLES[role]]], count)
         sampled = own["partners"] < np.count_nonzero(own["partners"]) - 1
-        doubts = {
+        doubts: dict[str, Any] = {
             "too few of its partners are sound to show which end is at fault": witnesses < 2,
             "it may share a slow switch with its neighbours. Measure all their pairs": sampled
             & _among_neighbours(own["median"] < host.fail),
             "pairs hinder each other, and it was not measured alone": ~own["sure"] & (not even),
         }
-        doubt = pd.Series(np.select(list(doubts.values()), list(doubts), "")).where(failing, "")
+        doubt = pd.Series(_first(doubts, "")).where(failing, "")
         # Where pairs share uplinks, a host's fault may show only in its pairs under one switch.
         hidden = behind & (own["best"] < best.reference * (1 - rules.gross_deviation))
         hidden &= not by_hops
-        verdicts = {
+        verdicts: dict[str, Any] = {
             Verdict.NOT_MEASURED: own["partners"] == 0,
             Verdict.INCONCLUSIVE: (doubt != "") | (hidden & ~failing & ~sampled),
             Verdict.FAIL: failing,
             Verdict.SUSPECT: (suspect | hidden) & (witnesses >= 2),
         }
-        own["verdict"] = np.select(list(verdicts.values()), list(verdicts), Verdict.PASS)
+        own["verdict"] = _first(verdicts, Verdict.PASS)
         own["doubt"], own["explained"] = doubt, failing & (witnesses >= 2)
 
     rest = unexplained(pairs, hosts)
@@ -115,13 +115,18 @@ def unexplained(pairs: pd.DataFrame, hosts: dict[str, pd.DataFrame]) -> pd.DataF
     return pairs[~_involving(pairs, at_fault)]
 
 
+def _first(conditions: dict[str, Any], otherwise: str) -> Any:
+    """For each host, the first key whose condition holds."""
+    return np.select(list(conditions.values()), list(map(np.array, conditions)), otherwise)
+
+
 def _involving(pairs: pd.DataFrame, hosts: dict[str, Flags]) -> Flags:
     return np.asarray(hosts["sender"][pairs["sender"]] | hosts["receiver"][pairs["receiver"]])
 
 
 def _by_host(pairs: pd.DataFrame, role: str, count: int) -> pd.DataFrame:
     own = pairs.assign(sure=pairs["alone"] | (pairs["speed"] == 0)).groupby(role)
-    found = own["speed"].agg(partners="size", median="median", best="max")
+    found: pd.DataFrame = own["speed"].agg(partners="size", median="median", best="max")
     found = found.assign(first=own["first"].max()).reindex(range(count))
     sure = own["sure"].any().reindex(found.index, fill_value=False)
     return found.assign(partners=found["partners"].fillna(0).astype(int), sure=sure)
@@ -171,7 +176,9 @@ def _pair_bounds(
 def _fleet_bounds(speeds: "pd.Series[float]", error: float, rules: Accept) -> Bounds:
     if len(speeds) < 2:
         return Bounds(speeds.max(), math.nan, math.nan)
-    (limits,) = fleet_rule.limits([fleet_rule.PeerValues(speeds.to_numpy(), False, error)], rules)
+    (limits,) = fleet_rule.limits(
+        [fleet_rule.PeerValues(np.array(speeds, float), False, error)], rules
+    )
     suspect = min(limits.fail, max(limits.suspect, rules.z_score * error))
     return Bounds(*(limits.reference * (1 - each) for each in (0, suspect, limits.fail)))
 
@@ -189,7 +196,7 @@ def _among_neighbours(slow: "pd.Series[bool]") -> "pd.Series[bool]":
 def corrupting(wrong: pd.DataFrame, role: str) -> list[int]:
     """The hosts that had wrong payloads with two partners that had them with no other."""
     only = wrong[~wrong[ROLES[role]].duplicated(keep=False)]
-    return only.loc[only[role].duplicated(), role].unique().tolist()
+    return list(only.loc[only[role].duplicated(), role].unique())
 
 
 class Block(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import median
 from typing import NamedTuple
 
@@ -57,6 +57,25 @@ def find(tables: Tables, current: list[Check], rules: Accept) -> list[EarlierAtt
             now, outcomes.get((*now.result.device, now.result.case), {}), rules
         )
     return found
+
+
+def between_hosts(
+    failed: Iterable[tuple[int, Check]], current: list[Check]
+) -> tuple[list[EarlierAttempt], list[str]]:
+    """The hosts' earlier failures, and a sentence for each path that has no finding now."""
+    now = {(x.result.device, x.result.case, x.result.metric): x.result.value for x in current}
+    found, notes = [], []
+    for attempt, check in failed:
+        result = check.result
+        key = result.device, result.case, result.metric
+        if not check.path:
+            then = result.device, result.label, attempt, check.verdict, check.reason
+            values = result.value, now.get(key, math.nan)
+            found.append(EarlierAttempt(*then, result.metric, result.unit, *values))
+        elif key not in now:
+            path = display.one_line(result.device_name)
+            notes.append(f"In attempt {attempt}, the path from {path} failed: {check.reason}.")
+    return found, notes
 
 
 def _judge_attempts(

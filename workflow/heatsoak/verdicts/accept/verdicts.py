@@ -277,6 +277,8 @@ def judge(tables: Tables, rules: Accept) -> Verdicts:
     rows, unused = checks.with_floors(tables, rules)
     between_hosts, notes = network.check_all(tables, rows[rows["of_pairs"]], rules)
     results = [*checks.check_all(tables, rows[~rows["of_pairs"]], rules), *between_hosts]
+    failed = network.failed_before(tables, rows[rows["of_pairs"]], rules)
+    hosts_before, paths_before = retests.between_hosts(failed, between_hosts)
     del rows
     found = [*faults.find(tables, rules), *missing_runs.find(tables)]
     settings: dict[Device, dict[str, Criterion]] = defaultdict(dict)
@@ -321,7 +323,7 @@ def judge(tables: Tables, rules: Accept) -> Verdicts:
     for each in verdicts.values():
         if each.kind == "gpu":
             gpus[each.device.host].append(each)
-    for earlier in retests.find(tables, results, rules):
+    for earlier in [*retests.find(tables, results, rules), *hosts_before]:
         if not earlier.device.id:  # a run that reached no GPU failed for all of its host's
             for each in gpus[earlier.device.host]:
                 each.earlier.append(earlier)
@@ -334,7 +336,7 @@ def judge(tables: Tables, rules: Accept) -> Verdicts:
             reason = "none of its runs gave a result that can be judged. Add a floor"
             each.faults.append(Finding(device, Verdict.NOT_JUDGED, reason))
 
-    notes += faults.program_xids(tables)
+    notes += [*paths_before, *faults.program_xids(tables)]
     return Verdicts(list(verdicts.values()), unused, notes, bool(tables.awaited))
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from heatsoak import units
 from heatsoak.errors import HeatsoakError
-from heatsoak.tables import pairs
+from heatsoak.tables import display, pairs
 from heatsoak.tables.frames import DEVICE, Tables
 
 
@@ -36,7 +36,7 @@ def separated(tables: Tables) -> Tables:
         }
     )
     stored = stored[own["host"] != own["peer"]].sort_values("status", kind="stable")
-    found = pairs.settled(stored, stored[:0], runs["status"] == "ok").assign(alone=True)
+    found = pairs.settled(stored, runs).assign(alone=True)
     medians = pairs.with_medians(rows[:0][["run"]], found, runs)
     keys = own.drop_duplicates("run").set_index("run", drop=False).loc[medians["run"]]
     medians = keys.reset_index(drop=True).assign(**medians.astype({"metric": str, "unit": str}))
@@ -46,11 +46,11 @@ def separated(tables: Tables) -> Tables:
 
 def _in_base_units(rows: pd.DataFrame) -> "pd.Series[float]":
     values = rows["value"].copy()
-    for (name, unit), own in rows.groupby(["metric", "unit"]).groups.items():  # type: ignore[misc]
+    for name, unit in dict.fromkeys(display.tuples(rows, ["metric", "unit"])):
         if not (metric := pairs.METRICS.get(name)):
             raise HeatsoakError(f"a row with a peer must be of bandwidth or latency, not {name}")
         given, base = units.read_unit(unit or metric.unit), units.read_unit(metric.unit)
         if not given or not base or given.kind != base.kind:
             raise HeatsoakError(f"{name} between hosts is in {unit}; give it in {metric.unit}")
-        values[own] *= given.scale / base.scale
+        values[(rows["metric"] == name) & (rows["unit"] == unit)] *= given.scale / base.scale
     return values
