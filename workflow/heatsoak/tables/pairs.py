@@ -33,6 +33,8 @@ def settled(stored: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
         status=stored["status"].astype(object).astype(STATUS),
         peer=stored["peer"].astype("category"),
     )
+    names = sorted(rows["peer"].cat.categories, key=natural)
+    rows["peer"] = rows["peer"].cat.reorder_categories(names)
     counts = (runs["status"] == "ok").to_numpy()[rows["run"]] | (rows["status"] == "wrong_payload")
     rows = rows[counts & ~(rows["alone"] & (rows["status"] == "not_measured"))]
     pair = rows["run"] * len(rows["peer"].cat.categories) + rows["peer"].cat.codes

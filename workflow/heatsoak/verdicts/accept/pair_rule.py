@@ -126,8 +126,12 @@ def _involving(pairs: pd.DataFrame, hosts: dict[str, Flags]) -> Flags:
 
 def _by_host(pairs: pd.DataFrame, role: str, count: int) -> pd.DataFrame:
     own = pairs.assign(sure=pairs["alone"] | (pairs["speed"] == 0)).groupby(role)
-    found: pd.DataFrame = own["speed"].agg(partners="size", median="median", best="max")
-    found = found.assign(first=own["first"].max()).reindex(range(count))
+    found = own.agg(
+        partners=("speed", "size"),
+        median=("speed", "median"),
+        best=("speed", "max"),
+        first=("first", "max"),
+    ).reindex(range(count))
     sure = own["sure"].any().reindex(found.index, fill_value=False)
     return found.assign(partners=found["partners"].fillna(0).astype(int), sure=sure)
 
