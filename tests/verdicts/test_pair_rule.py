@@ -55,3 +55,12 @@ def test_no_node_fails_for_its_uplink(leaf):
     speeds[leaf:, :leaf] *= 0.6
     senders, receivers, slow = outcome(speeds)
     assert (senders, receivers, len(slow)) == ([], [], 2 * leaf * (256 - leaf))
+
+
+def test_a_few_fast_pairs_fail_nobody_but_a_fast_quarter_does():
+    speeds = even(8)
+    speeds[0, 1] = speeds[1, 0] = 5 * speeds[0, 1]  # as when two nodes share a host
+    assert not any(outcome(speeds)[:2])
+    speeds = even(16)
+    speeds[4:] *= 0.5
+    assert outcome(speeds) == (list(range(4, 16)), [], set())

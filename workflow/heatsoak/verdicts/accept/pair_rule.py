@@ -29,7 +29,7 @@ _MOST_HOPS = 3
 _MOST_SLOW = 0.25
 # Three slow hosts among eleven with consecutive names may share a switch.
 _SLOW_NEIGHBOURS, _NEIGHBOURS = 3, 11
-_FEW_PAIRS = 8
+_FEW_PAIRS, _MOST_SCATTER = 8, 0.12
 _DEAD = 1e-300
 
 
@@ -81,8 +81,12 @@ def diagnose(
         sound = (hosts[ROLES[role]]["best"] >= best.fail).to_numpy()
         witnesses = np.bincount(pairs[role], sound[pairs[ROLES[role]]], count)
         sampled = own["partners"] < np.count_nonzero(own["partners"]) - 1
+        faster = np.count_nonzero(own["best"] >= best.fail)
+        few_faster = faster < min(failing.sum(), max(3, np.count_nonzero(own["partners"]) / 4))
         doubts: dict[str, Any] = {
             "too few of its partners are sound to show which end is at fault": witnesses < 2,
+            "only a few nodes are faster, and they may have a better route": few_faster
+            & (own["best"] > 0),
             "it may share a slow switch with its neighbours. Measure all their pairs": sampled
             & _among_neighbours(own["median"] < host.fail),
             "pairs hinder each other, and it was not measured alone": ~own["sure"] & (not even),
@@ -173,7 +177,11 @@ def _pair_bounds(
         bounds = _hop_bounds(best.reference, far, noise, rules)
         return bounds, bounds
     middle = sound["speed"].median()
-    host = Bounds(*(middle * each / best.reference for each in best))
+    _, suspect, fail = (middle * each / best.reference for each in best)
+    # With few partners, a median scatters almost as much as single pairs do.
+    scatter = min(sound["speed"].std() / middle, _MOST_SCATTER)
+    error = scatter / math.sqrt(len(sound) / sound["sender"].nunique())
+    host = Bounds(middle, suspect, min(fail, middle * (1 - rules.z_score * error)))
     return host, _fleet_bounds(sound["speed"], noise, rules)
 
 
