@@ -144,7 +144,7 @@ class Slurm(Model):
     modules: Annotated[tuple[str, ...], BeforeValidator(_module_names)] = ()
     """Environment modules to load on the node before measuring."""
     launcher: str = "srun"
-    """Starts the ranks of a `sync: true` job: `srun` or `mpirun`, with any flags of its own."""
+    """What starts ranks: `srun` or `mpirun`, with any flags of its own."""
 
 
 class Target(Slurm):

@@ -29,9 +29,15 @@ class Redo:
     """If set, no other points are measured, whatever they lack."""
 
     def covers(self, point: str, stored: RecordSummary) -> bool:
-        named = point in self.points or stored.host in self.hosts
+        named = point in self.points or not self.hosts.isdisjoint(_nodes(stored.host))
         named = named or (stored.host, point) in self.retest
         return named or (self.skipped and stored.status == "skipped")
+
+
+@cache
+def _nodes(host: str) -> list[str]:
+    """A group's `host` is a host list."""
+    return hosts(host) if "[" in host or "," in host else [host]
 
 
 def read_redo(
@@ -44,7 +50,7 @@ def read_redo(
     text = ",".join(map(str, value)) if isinstance(value, list) else str(value or "")
     experiments = {each.point.experiment for each in requested}
     known = {each.placement.host for each in requested}
-    known = (known | {each.host for each in stored.values()}) - {""}
+    known = (known | {x for each in stored.values() for x in _nodes(each.host)}) - {""}
     with parsing("--config: redo"):
         words = {text} if text in experiments else set(hosts(text) if text else [])
     if unknown := sorted(words - experiments - known - {"skipped", "retest"}):
