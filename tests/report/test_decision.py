@@ -1,13 +1,27 @@
 """The first screen and the findings, without a browser."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import lone_gpu
 from support.commands import heatsoak
+from support.fabric import DEAD, Fabric, even
 from support.synthetic import Fleet, campaign_of, node, simple
 
 from heatsoak.config.acceptance import Accept, Layout
-from heatsoak.report import decision, experiments, findings, forest, sections, style, sweep_plots
+from heatsoak.report import (
+    coverage,
+    decision,
+    experiments,
+    findings,
+    forest,
+    sections,
+    style,
+    sweep_plots,
+)
+from heatsoak.report.build import build
 from heatsoak.store.campaign import ExpectedPoint, Manifest
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.tables.gather import gather
@@ -68,6 +82,42 @@ def test_a_device_is_named_once_under_its_cause(tmp_path):
         ("Hot and down-clocked: 2 GPUs", ["nid001 gpu 0", "nid002 gpu 0"]),
         ("Power brake", ["6 GPUs on nid[001-006]"]),
     ]
+
+
+def test_a_failure_by_a_floor_is_not_put_down_to_the_peers(tmp_path):
+    tables = gather(Fleet(faults={("nid002", 1): {"speed": 0.96}}, noise=0).write(tmp_path))
+    rules = Accept.model_validate({"floors": {"metric": "flops", "min": "51 TFLOP/s"}})
+    (group,) = findings.of_devices(tables, judge(tables, rules), {})
+    assert (group.kind, group.items[0].text[-32:]) == ("fail", "is below the floor of 51 TFLOP/s")
+
+
+def test_a_warning_is_said_once_with_all_its_runs(tmp_path):
+    warnings = (["1 CPU busy"], ["2 CPU busy", "not checked; add -c"])
+    outcomes = [replace(simple().outcomes[0], warnings=own) for own in warnings]
+    records = [simple(point=f"p{at}", outcomes=[each]) for at, each in enumerate(outcomes)]
+    assert coverage.doubts(gather(campaign_of(tmp_path, records))) == [
+        "2 runs with a warning (triad on one), such as: 1 CPU busy.",
+        "1 run with a warning (triad on one): not checked; add -c.",
+    ]
+
+
+def test_a_dead_path_puts_both_its_ends_on_the_map(tmp_path):
+    (values := even(4))[1, 2] = DEAD
+    summary = build(campaign := Fabric(values).write(tmp_path))
+    assert "Inspect: n[2-3]\nNot accepted: 1 path between nodes fails." in summary
+    assert campaign.report.read_text().count('<i class="to_inspect"></i></a>') == 2
+
+
+def test_a_local_copy_and_power_over_the_limit_are_explained(tmp_path):
+    fleet = Fleet(nodes=1, gpus=1, faults={("nid001", 0): {"power": 802}}, seed=1)
+    records = [fleet.record(next(fleet.points())), lone_gpu.copy(1.4e12, "same", "gpu")]
+    build(campaign := campaign_of(tmp_path, records))
+    for words in (
+        "The power reached 114.0% of its limit",
+        "but counts it once",
+        '<td class="number">83.5%',
+    ):
+        assert words in campaign.report.read_text()
 
 
 def test_a_changed_driver_comes_before_all_that_it_slowed(tmp_path):

@@ -1,8 +1,10 @@
 """What was measured and what was not, with every reason."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 import pandas as pd
+from ClusterShell.NodeSet import NodeSet
 
 from heatsoak.report.section import Section, Table
 from heatsoak.tables import display
@@ -39,15 +41,7 @@ def reasons(runs: pd.DataFrame) -> list[tuple[str, str]]:
 
 def doubts(tables: Tables) -> list[str]:
     """A sentence for each kind of warning, and one for failures that a retry replaced."""
-    runs, attempts = tables.runs, tables.attempts
-    warned = runs[runs["warnings"] != ""]
-    kinds = warned.groupby(warned["warnings"].str.replace(r"[\d.]+", "", regex=True), sort=False)
-    sentences = []
-    for _, rows in kinds:
-        example = display.one_line(rows["warnings"].iloc[0], 300).rstrip(".")
-        count = display.plural(len(rows), "run")
-        such_as = ", such as" if rows["warnings"].nunique() > 1 else ""
-        sentences.append(f"{count} with a warning ({_where(rows)}){such_as}: {example}.")
+    attempts, sentences = tables.attempts, list(_warnings(tables.runs))
     if len(failed := attempts[attempts["status"] == "failed"]):
         count, why = (
             display.plural(len(failed), "attempt"),
@@ -59,17 +53,39 @@ def doubts(tables: Tables) -> list[str]:
     return sentences
 
 
+def _warnings(runs: pd.DataFrame) -> Iterator[str]:
+    """Each is said once, whatever its numbers. Those of the same runs share a sentence."""
+    if (texts := runs.loc[runs["warnings"] != "", "warnings"]).empty:
+        return
+    texts = texts.str.split("; ").explode()
+    by_runs = defaultdict(list)
+    for _, own in texts.groupby(texts.str.replace(r"[\d.]+", "", regex=True), sort=False):
+        by_runs[tuple(own.index.unique())].append(own)
+    for places, kinds in by_runs.items():
+        example = display.one_line("; ".join(each.iloc[0] for each in kinds), 300).rstrip(".")
+        count, where = display.plural(len(places), "run"), _where(runs.loc[list(places)])
+        such_as = ", such as" if any(each.nunique() > 1 for each in kinds) else ""
+        yield f"{count} with a warning ({where}){such_as}: {example}."
+
+
+def hosts(runs: pd.DataFrame) -> set[str]:
+    """A run of a group of nodes has their list as its host."""
+    is_group = runs["kind"] == "group"
+    members = (host for each in runs.loc[is_group, "host"].unique() for host in NodeSet(each))
+    return {*runs.loc[~is_group, "host"].unique(), *members} - {""}
+
+
 def _where(rows: pd.DataFrame) -> str:
     what = display.listing(filter(None, rows["experiment"].unique()), 4)
-    hosts = display.host_list(rows["host"])
-    return display.one_line(" on ".join(filter(None, [what, hosts])) or rows["point"].iloc[0])
+    where = display.host_list(hosts(rows))
+    return display.one_line(" on ".join(filter(None, [what, where])) or rows["point"].iloc[0])
 
 
 def section(tables: Tables) -> Section:
     runs, attempts = tables.runs, tables.attempts
     counts = runs.groupby(["experiment", "workload"], sort=False).agg(
         points=("case", lambda cases: len({asked(case) for case in cases})),
-        hosts=("host", lambda hosts: len(set(hosts) - {""})),
+        hosts=("host", lambda own: len(hosts(runs.loc[own.index, ["host", "kind"]]))),
         **{status: ("status", lambda each, s=status: (each == s).sum()) for status in STATUSES},
     )
     shown = {

@@ -36,7 +36,7 @@ _ADVICE = {
 
 
 def is_alone(tables: Tables) -> bool:
-    return tables.runs["host"].nunique() == 1
+    return tables.runs["host"].nunique() == 1 and len(coverage.hosts(tables.runs)) == 1
 
 
 def is_fleet(tables: Tables, verdicts: Verdicts) -> bool:
@@ -118,7 +118,7 @@ def _rest(verdicts: Verdicts, verdict: Verdict) -> str:
 
 def _by_noun(devices: Iterable[DeviceVerdict]) -> Counter[str]:
     counts = Counter[str]()
-    for each in sorted(devices, key=lambda each: each.kind != "gpu"):
+    for each in sorted(devices, key=lambda each: (each.kind == "path", each.kind != "gpu")):
         counts[_NOUNS.get(each.kind, each.kind or "device")] += each.count
     return counts
 
@@ -141,8 +141,9 @@ def facts(tables: Tables) -> list[str]:
     found = []
     if len(started := runs["started"].dropna()):
         found.append(display.span(started, lambda moment: moment[:10]))
-    hosts = set(runs["host"]) - {""}
+    hosts = coverage.hosts(runs)
     found += [display.plural(len(hosts), "node")] if len(hosts) > 1 else hosts
+    known = known[~known["device_id"].isin(["node", "group"])]
     models = known[known["key"] == "model"].drop_duplicates(DEVICE)
     for is_cpu in (False, True):
         counts = models.loc[(models["device_id"] == "cpu") == is_cpu, "value"].value_counts()
@@ -158,7 +159,7 @@ def tiles(tables: Tables, verdicts: Verdicts) -> list[NodeTile]:
     for each in _of_one_host(verdicts):
         devices[each.device.host].append(each)
     found, inspected = [], verdicts.hosts(Action.INSPECT)
-    for host in sorted({*tables.runs["host"], *devices} - {""}, key=display.natural):
+    for host in sorted({*coverage.hosts(tables.runs), *devices} - {""}, key=display.natural):
         own = sorted(devices[host], key=lambda x: (x.kind != "gpu", display.natural(x.name)))
         cells = [each.verdict.value for each in own for _ in range(each.count)]
         odd = [f"{name(x)}: {x.verdict.words}" for x in own if x.verdict is not Verdict.PASS]
@@ -200,13 +201,14 @@ def next_steps(tables: Tables, verdicts: Verdicts) -> Iterator[str]:
         yield "Take this machine out of service, and print this report for its vendor."
         return
     if verdicts.hosts(Action.RETEST):
-        yield "Retest what is in doubt, on an idle machine: `snakemake --config redo=retest`."
+        yield "Measure again on an idle machine. With Snakemake, add `--config redo=retest`."
     to_fix = {x.verdict for _, own in verdicts.findings(Action.FIX) for x in own}
     if to_fix - {Verdict.NOT_JUDGED}:
         yield "Fix the settings or the software that the findings name."
     if Verdict.NOT_JUDGED in to_fix and not is_alone(tables):
         yield "To get a verdict, add `floors` under `accept:`."
     elif Verdict.NOT_JUDGED in to_fix:
-        yield "To test this machine for faults in about a minute, run `heatsoak check`."
+        if "memory_share" not in tables.runs:  # otherwise this campaign is such a test
+            yield "To test this machine for faults in about a minute, run `heatsoak check`."
         yield "To judge every result, add `floors` under `accept:`, or measure three or more nodes."
     yield "To see what a change does, measure a new campaign with this one as its `baseline:`."

@@ -57,7 +57,8 @@ def by_host(
                 worst.verdict.value,
                 identities.get(each.device, {}),
                 list(_reasons(each)),
-                _beside_peers(check, peers[check.result.group]) if check else None,
+                _beside_peers(check, peers.get(check.result.group)) if check else None,
+                check.result.experiment if check else "",
             )
         )
     return nodes
@@ -65,7 +66,7 @@ def by_host(
 
 def _reasons(each: DeviceVerdict) -> Iterator[str]:
     own = [finding for finding in each.findings if finding.verdict is not Verdict.NOT_JUDGED]
-    texts = list(dict.fromkeys(": ".join(filter(None, [x.label, x.reason])) for x in own))
+    texts = list(dict.fromkeys(map(findings.full_reason, own)))
     if cause := likely_cause(own):
         yield f"Likely cause: {cause}."
     yield from (f"{display.capital(text).rstrip('.')}." for text in texts[:_MOST_REASONS])
@@ -82,23 +83,26 @@ def _peers(tables: Tables, verdicts: Verdicts, checks: list[Check]) -> dict[Any,
     wanted = runs["case"].isin(rows["case"].unique()) & (runs["status"] == "ok")
     sensed = tables.telemetry.loc[wanted, [*keys, "clock", "temperature"]]
     sensed["power"] = results[results["metric"] == "power"].groupby("run")["value"].last()
+    # A path has a row only if it is faulty, so it is no device's peer.
+    paths = [each.device for each in verdicts.by_device if each.kind == "path"]
+    rows = rows[~rows.set_index(DEVICE).index.isin(paths)]
     rows = rows.join(sensed.groupby(keys).median(), on=keys).set_index(DEVICE)
     return dict(iter(rows.groupby("group")))
 
 
-def _beside_peers(check: Check, peers: pd.DataFrame) -> Image | None:
+def _beside_peers(check: Check, group: pd.DataFrame | None) -> Image | None:
     result = check.result
-    shown = [(result.metric, "value", result.unit), *((x, x, unit) for x, unit in _SENSED.items())]
-    rows = []
-    for name, column, unit in shown:
-        values = peers[column].dropna()
-        if len(own := values[values.index == result.device]) and len(values) > len(own):
-            own_value = result.value if column == "value" else own.iloc[0]
-            others = values[values.index != result.device].to_numpy(float)
-            rows.append(strips.Strip(display.words(name), unit, own_value, others))
+    if group is None or (peers := group[~group.index.isin([result.device])]).empty:
+        return None
+    sensed = group.loc[group.index.isin([result.device]), list(_SENSED)].median()
+    shown = [(result.metric, result.unit, result.value, peers["value"])]
+    shown += [(name, unit, sensed[name], peers[name]) for name, unit in _SENSED.items()]
+    rows = [
+        strips.Strip(display.words(name), unit, own, others.dropna().to_numpy(float))
+        for name, unit, own, others in shown
+        if pd.notna(own) and others.notna().any()
+    ]
     if not rows:
         return None
-    caption = (
-        f"This device (red) and its {display.plural(len(peers) - 1, 'peer')} in {result.label}."
-    )
+    caption = f"In red, beside {display.plural(len(peers), 'peer')} in {result.label}."
     return Image(file_name(f"{result.device_name}-beside-peers"), strips.svg(rows), caption)

@@ -27,6 +27,7 @@ from heatsoak.verdicts.accept.verdicts import Verdicts
 
 TIMELINES = 20
 _MOST_COLUMNS = 6
+_MOST_SETTINGS = 90  # letters beside a heading
 _OVER_LIMIT = 1.02
 _INTERVAL = {"ci_low": "95% from", "ci_high": "95% to"}
 _DETAIL = ("peak_power", "energy_above_idle")
@@ -41,13 +42,18 @@ class Timeline(NamedTuple):
 
 
 def subtitle(experiment: Experiment) -> str:
-    """Its workload, and the settings that all its runs share."""
+    """Its workload, and the settings that all its runs share, if they are few."""
+    settings = _fixed_settings(experiment)
+    shown = settings if len(settings) <= _MOST_SETTINGS else ""
+    workload = "" if experiment.workload == experiment.name else experiment.workload
+    return ": ".join(filter(None, [workload, shown]))
+
+
+def _fixed_settings(experiment: Experiment) -> str:
     ok = experiment.runs[experiment.runs["status"] == "ok"]
     fixed = [x for x in ("size", *experiment.tables.axes) if x not in experiment.axes]
-    first = sizes.as_typed(experiment, ok[:1])
-    settings = [display.setting(x, sizes.units(experiment)) for x in display.rows(first[fixed])]
-    workload = "" if experiment.workload == experiment.name else experiment.workload
-    return display.one_line(": ".join(filter(None, [workload, *settings])), 240)
+    first = next(display.rows(sizes.as_typed(experiment, ok[:1])[fixed]), {})
+    return display.one_line(display.setting(first, sizes.units(experiment)), 1000)
 
 
 def describe(experiment: Experiment, verdicts: Verdicts, plots: Plots) -> list[Section]:
@@ -62,6 +68,8 @@ def describe(experiment: Experiment, verdicts: Verdicts, plots: Plots) -> list[S
         Section(),
         Section([*_skew(experiment.runs), *_over_limit(experiment)], notes=why + _gaps(experiment)),
     )
+    if len(settings := _fixed_settings(experiment)) > _MOST_SETTINGS:
+        section.notes.insert(0, f"Settings: {settings}.")
     names = [name for name in (layout.x, layout.colour, *layout.facets) if name]
     usable = [name for name in names if sweep_plots.column(experiment, name)]
     if unknown := [name for name in names if name not in usable]:
@@ -104,7 +112,9 @@ def _gaps(experiment: Experiment) -> list[str]:
     sentences = []
     for note, rows in list(blank.groupby("note", sort=False))[:4]:
         metrics = display.listing(each.replace("_", " ") for each in rows["metric"].unique())
-        kinds = display.listing(kind.upper() for kind in rows["kind"].unique() if kind != "node")
+        kinds = display.listing(
+            kind.upper() for kind in rows["kind"].unique() if kind in ("cpu", "gpu")
+        )
         where = f" for the {kinds}" if kinds else ""
         runs = display.plural(rows["run"].nunique(), "run")
         sentences.append(f"Not known{where} in {runs}: {metrics}. Reason: {note}.")

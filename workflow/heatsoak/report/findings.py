@@ -101,12 +101,18 @@ def _flagged(
 def _short(each: DeviceVerdict, finding: Finding) -> str:
     """The evidence has the whole reason."""
     for check in each.checks:
-        is_plain = check.slow and check.cause is None and not check.result.foreign_load
+        # A floor or the peak may fail a device that its peers would only make suspect.
+        by_peers = check.worse > check.limit or (check.slow and check.verdict is Verdict.SUSPECT)
+        is_plain = by_peers and check.cause is None and not check.result.foreign_load
         if is_plain and check.reason == finding.reason:
             result = check.result
             how = f"{display.percent(check.worse)} worse than its peers"
             return f"{result.shown(result.value)} in {result.label}, {how}"
-    return ": ".join(filter(None, [finding.label, finding.reason]))
+    return full_reason(finding)
+
+
+def full_reason(finding: Finding) -> str:
+    return f"in {finding.label}: {finding.reason}" if finding.label else finding.reason
 
 
 def _lacking(verdicts: Verdicts, verdict: Verdict, title: str, link: str) -> Iterator[FindingGroup]:

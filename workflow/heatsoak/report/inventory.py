@@ -16,6 +16,7 @@ _UNITS = {
     "*_total": "B",
     "cache_L*": "B",
     "*clock_m??": "Hz",
+    "power_*limit": "W",
     "*temperature_max": "degC",
     "memory_bus_width": "bits",
 }
@@ -52,10 +53,11 @@ def section(tables: Tables) -> Section:
     unread = unread.groupby(["quantities", "reason"], as_index=False).agg(
         hosts=("host", display.host_list)
     )
+    known, names = identities(tables), tables.runs.drop_duplicates(DEVICE)
     gpus = pd.DataFrame(
-        {"host": device.host, **known}
-        for device, known in identities(tables).items()
-        if "id" in known
+        {"device": name, **known[Device(host, device_id)]}
+        for host, device_id, name in display.tuples(names, [*DEVICE, "device_name"])
+        if "id" in known.get(Device(host, device_id), ())
     )
     return Section(
         [] if len(tables.devices) else ["No facts were recorded."],

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from heatsoak.config.acceptance import Accept
+from heatsoak.report import coverage
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE, Tables
 from heatsoak.verdicts.accept.verdicts import Verdicts
@@ -60,9 +61,15 @@ def _durations(runs: pd.DataFrame, column: str) -> str:
 
 
 def _runs(ok: pd.DataFrame) -> Iterator[str]:
-    models = ok[ok["model"] != ""].drop_duplicates(DEVICE)["model"].value_counts()
+    models = (
+        ok[(ok["model"] != "") & ok["kind"].isin(["cpu", "gpu"])]
+        .drop_duplicates(DEVICE)["model"]
+        .value_counts()
+    )
     hardware = display.listing(f"{count} x {model}" for model, count in models.items())
-    where = display.plural(ok["host"].nunique(), "host") + (f" with {hardware}" if hardware else "")
+    where = display.plural(len(coverage.hosts(ok)), "host") + (
+        f" with {hardware}" if hardware else ""
+    )
     version, own = display.listing(ok["heatsoak"].unique()), ok[ok["started"].notna()]
     if len(own) < len(ok):
         yield (

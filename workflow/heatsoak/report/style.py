@@ -54,6 +54,7 @@ _THEME: Any = {
     "pdf.fonttype": 42,
     "svg.fonttype": "none",
     "svg.hashsalt": "heatsoak",
+    "text.hinting": "no_hinting",  # or a browser draws the text wider than it was laid out
     "text.parse_math": True,
     "text.usetex": False,
 }

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.markers import TICKUP
 
 from heatsoak.config.acceptance import Layout
 from heatsoak.report import sizes, style
@@ -125,7 +126,8 @@ def _shown(rows: pd.DataFrame, metric: str, unit: str) -> str:
 
 def _is_single(rows: pd.DataFrame) -> bool:
     """Whether each mark is one run."""
-    return rows["repeat"].nunique() == 1 and rows["device_name"].nunique() <= len(style.DEVICES)
+    repeats = rows["n"].max() if "ci_low" in rows else rows["repeat"].nunique()
+    return bool(repeats == 1) and rows["device_name"].nunique() <= len(style.DEVICES)
 
 
 def _histogram(
@@ -136,7 +138,7 @@ def _histogram(
     median, peak = values.median(), rows["peak"].max()
     drawing, ax = style.figure(height=2.4)
     ax.hist(values, 60, color=style.VERDICTS["pass"])
-    ax.plot(values, np.zeros(len(values)), "|", color=style.CPU, markersize=9, clip_on=False)
+    ax.plot(values, np.zeros(len(values)), ls="", marker=TICKUP, color=style.CPU, markersize=6)
     keys = []
     for name, x, look in (("median", median, {}), ("peak", peak, _PEAK_LINE)):
         if pd.notna(x):
@@ -167,9 +169,11 @@ def _bars(
     beside: Any = {"xytext": (8, 0), "textcoords": "offset points", "va": "center"}
     highest = rows["peak"].groupby(place).max().dropna()
     for at, (median, high) in enumerate(display.tuples(values, ["median", "max"])):
-        if high < highest.get(at, 0) < 1.2 * high:  # the number would cross the peak's line
-            high = highest[at]
-        ax.annotate(style.text(display.quantity(median, unit)), (max(high, 0), at), **beside)
+        text = style.text(display.quantity(median, unit))
+        if high < highest.get(at, 0) < 1.2 * high:  # beside the bar, it would cross the peak's line
+            ax.annotate(text, (0, at), color="white", fontweight="bold", **beside)
+        else:
+            ax.annotate(text, (max(high, 0), at), **beside)
     ax.vlines(highest, highest.index - 0.4, highest.index + 0.4, "black", **_PEAK_LINE)
     ax.set_yticks(values.index, [style.text(name, 36) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
@@ -317,7 +321,7 @@ def against_energy(experiment: Experiment) -> Iterator[Plot]:
         x, y = rows["cost"], rows["median"]
         style.label(ax.xaxis, name, cost_unit, log=x.max() > 30 * x.min())
         style.label(ax.yaxis, metric, unit, log=y.max() > 30 * y.min())
-        caption = f"Speed against {name}, for each device and point. Left is cheaper."
+        caption = f"{_shown(rows, metric, unit)} against {name}. Left is cheaper."
         yield Plot(f"{metric}-energy", drawing, caption)
 
 

@@ -84,10 +84,10 @@ def draw(
         # Margins in inches. Working them out would draw everything twice.
         drawing.set_layout_engine(None)
         tall, below = drawing.get_figheight(), 0.62 + 0.2 * lines
-        drawing.subplots_adjust(0.14, below / tall, 0.985, 1 - 0.5 / tall, hspace=0.42)
+        drawing.subplots_adjust(0.14, below / tall, 0.985, 1 - 0.5 / tall, hspace=0.55)
         for ax in axes:
             ax.yaxis.label.set(rotation=0, ha="left", va="bottom", fontweight="bold")
-            ax.yaxis.set_label_coords(-0.16, 1.07)
+            ax.yaxis.set_label_coords(-0.16, 1.06)
     return drawing
 
 

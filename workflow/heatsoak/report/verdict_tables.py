@@ -17,7 +17,9 @@ from heatsoak.verdicts.accept.verdicts import Verdicts
 def contract(tables: Tables, verdicts: Verdicts, rules: Accept) -> Table:
     rows = pd.DataFrame(_bounds(tables, verdicts, rules))
     units = dict.fromkeys(["limit", "worst", "median", "best"], UNIT_OF_ROW)
-    return Table("The config's limits beside the devices' results", rows, units)
+    return Table(
+        "The config's limits beside the results of the devices that were measured", rows, units
+    )
 
 
 def _bounds(tables: Tables, verdicts: Verdicts, rules: Accept) -> Iterator[dict[str, object]]:
@@ -68,7 +70,9 @@ def devices(verdicts: Verdicts) -> Table:
         verdict=[Verdict(each).words for each in rows["verdict"]],
     )
     columns = ["host", "device_name", "verdict", "action", "history", "deviation", "limit"]
-    shown["reason"] = [display.aside(*x) for x in display.tuples(rows, ["reason", "cause"])]
+    shown["reason"] = rows["reason"] + (". Likely cause: " + rows["cause"]).where(
+        rows["cause"] != "", ""
+    )
     shares = dict.fromkeys(["deviation", "limit"], display.SHARE)
     return Table("Each device, at its worst result", shown[[*columns, "reason"]], shares)
 

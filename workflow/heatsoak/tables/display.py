@@ -14,7 +14,17 @@ SHARE = "share"
 _PREFIXED = {"FLOP/s", "B/s", "W", "J", "Hz", "s", "FLOP/J", "B/J", "J/FLOP", "J/B"}
 _HOST = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
 _UUID_TAIL = re.compile(r"(?<=[0-9a-f]{8})(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
-_SELF_EXPLAINING = {"device", "label", "dtype", "kernel", "host", "model", "member", "experiment"}
+_SELF_EXPLAINING = {
+    "device",
+    "label",
+    "dtype",
+    "kernel",
+    "host",
+    "model",
+    "member",
+    "experiment",
+    "op",
+}
 Row = dict[str, Any]
 """A table's row by column name. Axes add columns, so it has no fixed type."""
 

@@ -58,6 +58,8 @@ class DeviceEvidence(NamedTuple):
     identity: dict[str, str]
     reasons: list[str]
     beside_fleet: Image | None
+    experiment: str
+    """That of its worst result, if it has any."""
 
 
 @dataclass

@@ -1,7 +1,7 @@
 // The view of one node, and the page's buttons.
 const nodeView = document.querySelector("#node");
 
-// Its evidence, and from every table the rows that name it.
+// Its evidence, its verdicts, and from every other table the rows that name it.
 function showNode(host) {
   const back = element("a", { href: "#summary", className: "tool" }, "Whole report");
   nodeView.replaceChildren(element("h1", {}, `${host} `, back));
@@ -11,9 +11,10 @@ function showNode(host) {
   }
   const name = wholeWord(host);
   let part;
-  for (const grid of grids) {
+  const within = (id) => grids.filter((grid) => grid.root.parentNode.id === id);
+  for (const grid of new Set([...within("devices"), ...grids])) {
     const rows = grid.matching(grid.all, (column, text) => column.kind !== "number" && name.test(text));
-    if (!rows.length) continue;
+    if (!rows.length || within("evidence").includes(grid)) continue;
     if (part !== grid.root.dataset.part) nodeView.append(element("h2", {}, (part = grid.root.dataset.part)));
     const copy = nodeView.appendChild(grid.root.cloneNode(true));
     const unwanted = `tbody, script, .cut${rows.length > 5 ? "" : ", input"}`;

@@ -6,7 +6,7 @@ import textwrap
 import pandas as pd
 
 from heatsoak.report import style
-from heatsoak.report.section import Plot, Section, Table
+from heatsoak.report.section import UNIT_OF_ROW, Plot, Section, Table
 from heatsoak.tables import display
 from heatsoak.tables.frames import Experiment
 
@@ -26,10 +26,8 @@ def describe(experiment: Experiment) -> Section | None:
     keys = ["point", "host", "device_id", "together", "member", "device_name", "metric", "unit"]
     rows = runs.groupby(keys, sort=False)[["alone", "shared", "slowdown"]].median()
     rows = rows.reset_index().sort_values("slowdown", ascending=False, kind="stable")
-    shown = rows[["together", "member", "device_name"]].copy()
-    for column in ("alone", "shared"):
-        shown[column] = [display.quantity(*each) for each in display.tuples(rows, [column, "unit"])]
-    shown["slowdown"] = rows["slowdown"]
+    shown = rows[["together", "member", "device_name", "alone", "shared", "unit", "slowdown"]]
+    caption = "Each member alone and beside the others: medians of the repeats"
     worst = next(display.rows(rows))
     largest = f"slowdown is {worst['slowdown']:.2f}, of {worst['member']} on {worst['device_name']}"
     return Section(
@@ -39,7 +37,7 @@ def describe(experiment: Experiment) -> Section | None:
         ],
         findings=[f"{experiment.name}: the largest {largest}."],
         plots=[_heatmap(runs)],
-        tables=[Table("Each member alone and beside the others: medians of the repeats", shown)],
+        tables=[Table(caption, shown, dict.fromkeys(["alone", "shared"], UNIT_OF_ROW))],
         files={"slowdowns": rows},
         replaces_plot=True,
     )

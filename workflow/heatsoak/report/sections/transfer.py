@@ -1,6 +1,7 @@
 """Transfers: each curve's latency, plateau and half-peak size, and where to place the work."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import cycle, islice
 from typing import Any
 
@@ -45,7 +46,8 @@ def describe(experiment: Experiment) -> Section | None:
         )
         section.files["transfer_curves"], section.replaces_plot = curves, True
         section.plots.append(_plot_curves(sweeps))
-        section.tables.append(_table(_CURVES, curves.sort_values("peak")))
+        section.tables.append(_table("Each curve", curves.sort_values("peak")))
+        section.notes.append(_CURVES)
     if points["link_share"].notna().any():
         best = next(display.rows(points.nlargest(1, "link_share")))
         section.sentences.append(
@@ -68,8 +70,8 @@ def describe(experiment: Experiment) -> Section | None:
 
 
 _CURVES = (
-    "Each curve: latency is the time at the smallest size, the plateau the rate at the largest, "
-    "and the link's share is at that size too. A figure that the sizes do not reach is left out"
+    "A curve's latency is the time at the smallest size, the plateau the rate at the largest, "
+    "and the link's share is at that size too. A value that the sizes do not reach is left out."
 )
 
 
@@ -104,8 +106,7 @@ def _points(experiment: Experiment) -> pd.DataFrame:
     points[_PLACES] = points[_PLACES].astype(object).apply(pd.to_numeric, errors="coerce")
     src, dst = (points[end].fillna("?").astype(str).str.partition(":")[0] for end in ("src", "dst"))
     points["setting"] = points["direction"] = src + " to " + dst
-    one_gpu = points["dst_gpu"].isna() | (points["dst_gpu"] == points["src_gpu"])
-    points["is_local"] = (points["kind"] == "cpu") | ((src == "gpu") & (dst == "gpu") & one_gpu)
+    points["is_local"] = (points["kind"] == "cpu") | (dst == "same")
     # Leave out an axis that follows from the others, as the timer does from the memory.
     others = [x for x in experiment.tables.axes if x not in ("size", "src", "dst", *_PLACES)]
     for axis in varying(points, others):
@@ -118,8 +119,10 @@ def _points(experiment: Experiment) -> pd.DataFrame:
 def _headlines(experiment: Experiment, largest: pd.DataFrame) -> Iterator[Headline]:
     """For each direction, its best route at the largest size."""
     rows = largest.rename(columns={"bandwidth": "median"})
-    for (direction, _), own in rows.groupby(["direction", "model"], sort=False):
-        yield headlines.best(experiment, own, str(direction))
+    for _, own in rows.groupby(["direction", "model"], sort=False):
+        best = own[own["case"] == own.groupby("case")["median"].median().idxmax()]
+        what = f"{best['setting'].iloc[0]}, {display.quantity(best['size'].iloc[0], 'B')}"
+        yield replace(headlines.best(experiment, best), what=what)
 
 
 def _slow_links(largest: pd.DataFrame) -> Iterator[str]:
