@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from heatsoak.report import style
+from heatsoak.report import findings, style
 from heatsoak.report.page import Page
-from heatsoak.report.section import Plot, Section, Table
+from heatsoak.report.page.pieces import Decision, anchor
+from heatsoak.report.section import UNIT_OF_ROW, Plot, Section, Table
 from heatsoak.tables import display
 from heatsoak.verdicts.compare.significance import Array
 from heatsoak.verdicts.history import changes, drift, text
@@ -40,9 +43,9 @@ def write(found: History, folder: Path) -> Path:
     sentences += [("note", line) for line in found.events]
     if (more := len(sentences) - _MOST_FINDINGS) > 0:
         sentences[_MOST_FINDINGS:] = [("note", f"The tables below have {more:,} more.")]
-    page = Page(
-        f"History to {names[-1]}", folder, findings=[("headline", found.headline()), *sentences]
-    )
+    page = Page(f"History to {names[-1]}", folder, decisions=[_decision(found)])
+    for kind, own in groupby(sentences, key=itemgetter(0)):
+        page.groups += findings.group(kind, "", [line for _, line in own], f"#{anchor('Tables')}")
     points = defaultdict(list)
     for each in found.trends:
         if each.series and (each.series.values > 0).sum() > 1:
@@ -57,17 +60,27 @@ def write(found: History, folder: Path) -> Path:
     return path
 
 
+def _decision(found: History) -> Decision:
+    """It is red exactly when `heatsoak history` exits 1."""
+    if worse := {text.who_is(x) for x in found.trends if x.verdict is Verdict.WORSE}:
+        headline = f"Worse than before: {display.plural(len(worse), 'device')}"
+    elif not found.clean:
+        headline = "The last campaign lacks results"
+    else:
+        headline = "No device was found to be worse than before"
+    return Decision("note" if found.clean else "worse", headline, [found.headline()])
+
+
 def _tables(found: History) -> Iterator[Table]:
     rows = found.rows
     shown = rows.assign(
         change=rows["ratio"] - 1,
-        before=[display.quantity(x.before, x.unit) for x in found.trends],
-        after=[display.quantity(x.after, x.unit) for x in found.trends],
         device=[text.who_is(each) for each in found.trends],
     )
     columns = ["device", "point", "metric", "verdict", "since", "change", "before", "after"]
-    shares = dict.fromkeys(["change", "drift"], "share")
-    yield Table("Each series", shown[[*columns, "drift", "settings", "reason"]], shares)
+    units = dict.fromkeys(["change", "drift"], display.SHARE)
+    units |= dict.fromkeys(["before", "after"], UNIT_OF_ROW)
+    yield Table("Each series", shown[[*columns, "unit", "drift", "settings", "reason"]], units)
     yield Table("GPUs that moved or were replaced", pd.DataFrame({"event": found.events}))
     campaigns = [
         (x.name, f"{x.started:%F %R} UTC" if x.started else "", x.results["host"].nunique())

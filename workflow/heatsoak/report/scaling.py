@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from heatsoak.report import style
-from heatsoak.report.section import Plot, Section, Table
+from heatsoak.report.section import UNIT_OF_ROW, Plot, Section, Table
 from heatsoak.tables import display
 from heatsoak.tables.frames import Experiment
 
@@ -25,11 +25,8 @@ def describe(experiment: Experiment) -> Section:
         f"on {best['baseline']}, an efficiency of {best['efficiency']:.0%}",
         best["series"],
     )
-    shown = rows.drop(columns=["value", "metric", "unit", "baseline"])
-    values = [display.quantity(*each) for each in display.tuples(rows, ["value", "unit"])]
-    shown.insert(2, "result", rows["metric"] + " " + values)
-    shown = shown.replace("", None).dropna(axis=1, how="all")
-    units = {"efficiency": "share", "energy": "J"}
+    shown = rows.drop(columns="baseline").rename(columns={"n": "repeats"})
+    units = {"value": UNIT_OF_ROW, "efficiency": display.SHARE, "energy": "J"}
     return Section(
         findings=[f"{finding}."],
         plots=[_plot(rows, axis)],
