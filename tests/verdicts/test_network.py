@@ -141,6 +141,19 @@ def test_latency_may_differ_by_hops(tmp_path, count, leaf):
     assert lists(slow) == {"drain": [f"n{count}"]}
 
 
+def test_a_round_trip_fails_only_if_both_ends_find_it_slow(tmp_path):
+    once = planted(fat_tree(5), (s_[1, 2], 4))
+    assert lists(judged(tmp_path / "once", once, metric="latency")) == {"retest": ["n2", "n3"]}
+    both = judged(tmp_path / "both", planted(once, (s_[2, 1], 4)), metric="latency")
+    assert lists(both) == {"inspect": ["n2", "n3"]}
+
+
+def test_foreign_load_fails_no_slow_node_or_path(tmp_path):
+    values = planted(even(5), (s_[0, :], 0.5), (s_[2, 3], 0.5))
+    verdicts = judged(tmp_path, values, details={"foreign_load": 1})
+    assert (verdicts.accepted, lists(verdicts)) == (False, {"retest": ["n1", "n3", "n4"]})
+
+
 def test_random_rounds_find_a_node_but_do_not_drain_a_switch(tmp_path):
     assert judged(tmp_path / "even", sampled(even(32), 3)).accepted
     slow = sampled(planted(even(32), (s_[5, :], 0.5)), 3)
@@ -201,6 +214,14 @@ def test_a_csv_file_with_peers_is_judged_in_the_same_way(tmp_path):
     verdicts = judge(inputs.load(path), Accept())
     assert lists(verdicts) == {"drain": ["n2"], "inspect": ["n4", "n5"]}
     assert "the reference, 24 GB/s" in said(verdicts)
+
+
+def test_no_retest_is_proposed_while_jobs_are_measuring(tmp_path):
+    tables = gather(Fabric(even(4), down=(1,)).write(tmp_path))
+    assert set(judge(tables, Accept()).rows["action"]) == {"", "retest"}
+    tables.awaited = 1
+    verdicts = judge(tables, Accept())
+    assert (set(verdicts.rows["action"]), lists(verdicts)) == ({""}, {})
 
 
 def test_a_group_needs_a_floor_and_is_never_drained(tmp_path):

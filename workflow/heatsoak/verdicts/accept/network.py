@@ -180,7 +180,10 @@ class _Judge:
                 why = display.one_line(block.pairs["reason"].iloc[0])
                 reason = f"{what}{self._where}: {why}".removesuffix(": ")
                 yield self._path(block, math.nan, verdict, reason, what)
+        yield from self._slow_paths(rest, sound)
 
+    def _slow_paths(self, rest: pd.DataFrame, sound: pd.DataFrame) -> Iterator[Check]:
+        bounds, count = self._found.path, len(self._names)
         slow = rest[(rest["speed"] > 0) & (rest["speed"] < bounds.fail)]
         gross = np.fmax(bounds.reference * (1 - self._rules.gross_deviation), self._floor)
         slow = slow[slow["alone"] | (slow["speed"] < gross)]
@@ -192,6 +195,11 @@ class _Judge:
             doubt = ", but they were not measured alone, where most others were sound"
             yield self._slow_path(Block(slow[~slow["alone"]]), Verdict.SUSPECT, doubt)
             slow = slow[slow["alone"]]
+        one_way = pair_rule.reversed_in(slow, sound) & ~(slow["speed"] < self._floor)
+        if self._lower and one_way.any():
+            doubt = ", but the round trip was sound when the other end timed it"
+            yield self._slow_path(Block(slow[one_way]), Verdict.SUSPECT, doubt)
+            slow = slow[~one_way]
         for block in pair_rule.blocks(slow, sound, count):
             confirmed = block.pairs.loc[sure, "speed"]
             if confirmed.empty:
@@ -226,7 +234,9 @@ class _Judge:
         ]
 
     def _slow_path(self, block: Block, verdict: Verdict, doubt: str) -> Check:
-        speed = block.pairs["speed"].median()
+        speed, ends = block.pairs["speed"].median(), np.unique(block.pairs[list(ROLES)])
+        if verdict is Verdict.FAIL and any(map(self._disturbed.get, self._names[ends])):
+            verdict, doubt = Verdict.INCONCLUSIVE, ", but it ran under foreign load"
         reason = self._slow(speed, self._found.path) + doubt
         return self._path(block, speed, verdict, reason, "a slow path")
 

@@ -205,6 +205,12 @@ def _among_neighbours(slow: "pd.Series[bool]") -> "pd.Series[bool]":
     return slow.rolling(_NEIGHBOURS, 1, center=True).sum() >= _SLOW_NEIGHBOURS
 
 
+def reversed_in(pairs: pd.DataFrame, others: pd.DataFrame) -> "pd.Series[bool]":
+    """For each pair, whether its other direction is among `others`."""
+    backward = pairs["receiver"] * 2**32 + pairs["sender"]
+    return backward.isin(others["sender"] * 2**32 + others["receiver"])
+
+
 def corrupting(wrong: pd.DataFrame, role: str) -> list[int]:
     """The hosts that had wrong payloads with two partners that had them with no other."""
     only = wrong[~wrong[ROLES[role]].duplicated(keep=False)]
