@@ -82,11 +82,11 @@ def diagnose(
         witnesses = np.bincount(pairs[role], sound[pairs[ROLES[role]]], count)
         sampled = own["partners"] < np.count_nonzero(own["partners"]) - 1
         faster = np.count_nonzero(own["best"] >= best.fail)
-        few_faster = faster < min(failing.sum(), max(3, np.count_nonzero(own["partners"]) / 4))
+        enough = min(failing.sum(), max(3, np.count_nonzero(own["partners"]) / 4))
+        outrun = (own["best"] > 0) & bool(faster < enough)
         doubts: dict[str, Any] = {
             "too few of its partners are sound to show which end is at fault": witnesses < 2,
-            "only a few nodes are faster, and they may have a better route": few_faster
-            & (own["best"] > 0),
+            "only a few nodes are faster, and they may have a better route": outrun,
             "it may share a slow switch with its neighbours. Measure all their pairs": sampled
             & _among_neighbours(own["median"] < host.fail),
             "pairs hinder each other, and it was not measured alone": ~own["sure"] & (not even),
