@@ -130,6 +130,32 @@ def test_nodes_begin_together_and_a_rank_that_dies_fails_the_run(slurm_cluster, 
     assert "2 ranks began each run within" in (project.results() / "report.html").read_text()
 
 
+AUTO = r"""
+plots: {timelines: 0}
+targets: {both: {nodes: "cpu[1-2]"}}
+experiments:
+  app:
+    workload: command
+    run: sh -c 'test $SLURMD_NODENAME = cpu1 && echo rate 5 || echo rate $(echo >>n; wc -l <n)'
+    metrics: {rate: {pattern: 'rate (\d+)', unit: op/s, better: higher}}
+    sync: true
+    repeats: auto
+    max_repeats: 6
+"""
+
+
+@needs_mpi
+@pytest.mark.slurm
+def test_nodes_that_begin_together_repeat_until_all_are_precise(slurm_cluster, tmp_path):
+    prefix = slurm_cluster.prefix(tmp_path / "project")
+    project = Project.made(tmp_path / "project", AUTO, prefix=prefix, env=OPEN_MPI | LOOPBACK)
+    project.snakemake("--profile", "slurm")
+    runs = project.table("runs")
+    assert set(runs["ranks"]) == {2}
+    last = runs.groupby("host")[["repeat", "last_repeat"]].last()
+    assert last.to_numpy().tolist() == [[4, "within 1%"], [6, "max_repeats"]]
+
+
 @needs_mpi
 @pytest.mark.slurm
 def test_srun_without_mpi_refuses_pulses_that_would_be_out_of_phase(slurm_cluster, tmp_path):

@@ -83,8 +83,3 @@ def test_a_node_that_is_down_is_left_out_and_changes_no_id():
 def test_what_cannot_work_is_refused(read, keys, run, message):
     with pytest.raises(HeatsoakError, match=message):
         read(LISTED + program(keys, run))
-
-
-def test_nodes_that_begin_together_make_the_same_repeats_under_auto(read):
-    text = LISTED + "experiments: {e: {workload: gemm, sync: true, repeats: auto, min_repeats: 5}}"
-    assert {(x.repeats, x.point.auto) for x in read(text).requested} == {(5, None)}

@@ -2,16 +2,13 @@
 
 import os
 import subprocess
-import time
 from collections.abc import Sequence
 
-from heatsoak import registry
 from heatsoak.errors import HeatsoakError
 from heatsoak.host import allocation, lock
 from heatsoak.host.fingerprint import hostname
 from heatsoak.measure import span, sync
-from heatsoak.measure.job_files import load, store
-from heatsoak.measure.precision import note_precision
+from heatsoak.measure.job_files import load, make
 from heatsoak.measure.runner import open_runner
 from heatsoak.plan import job_tracking
 from heatsoak.plan.specs import code_digest
@@ -45,13 +42,7 @@ def run(campaign: Campaign, name: str) -> None:
             if job.resources:  # a local job has the CPUs that its user gave it
                 runner.missing_cpus = allocation.missing_cpus(os.sched_getaffinity(0))
             # A job that outlived its Snakemake may have made some runs in the meantime.
-            for done, task in enumerate(job_tracking.unmade(campaign, job.tasks)):
-                time.sleep(task.point.cooldown_s if done else 0)
-                record = runner.measure(task)
-                # An edited plug-in fails in a new worker, which is not the device's fault.
-                registry.check_unchanged(job.plugins)
-                note_precision(campaign, task, record)
-                store(campaign, name, record, f"{done + 1}/{len(job.tasks)}")
+            make(campaign, name, job, job_tracking.unmade(campaign, job.tasks), runner.measure)
 
 
 def _load_modules(modules: Sequence[str]) -> None:

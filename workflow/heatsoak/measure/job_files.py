@@ -2,17 +2,38 @@
 
 import logging
 import time
+from collections.abc import Callable, Iterable
 
 from heatsoak import registry
 from heatsoak.errors import HeatsoakError
 from heatsoak.host import allocation
-from heatsoak.plan.specs import JOB, Job, code_digest
+from heatsoak.measure.precision import note_precision
+from heatsoak.plan.specs import JOB, Job, Task, code_digest
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.outcomes import Figure
 from heatsoak.store.records import Record
 from heatsoak.units import show
 
 log = logging.getLogger(__name__)
+
+
+def make(
+    campaign: Campaign,
+    name: str,
+    job: Job,
+    tasks: Iterable[Task],
+    measure: Callable[[Task], Record | None],
+) -> None:
+    """Make these runs of a job. `measure` gives no record if another node stores it."""
+    most = sum(task.point.node == job.tasks[0].point.node for task in job.tasks)
+    for done, task in enumerate(tasks):
+        time.sleep(task.point.cooldown_s if done else 0)
+        record = measure(task)
+        # An edited plug-in fails in a new worker, which is not the device's fault.
+        registry.check_unchanged(job.plugins)
+        if record:
+            note_precision(campaign, task, record)
+            store(campaign, name, record, f"{done + 1}/{most}")
 
 
 def store(campaign: Campaign, job: str, record: Record, progress: str) -> None:

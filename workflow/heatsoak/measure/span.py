@@ -7,29 +7,27 @@ program. A follower on each other node samples that node, and runs any other lan
 import logging
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from subprocess import STDOUT
 from tempfile import TemporaryFile
 
 from ClusterShell.NodeSet import NodeSet
 
-from heatsoak import registry
 from heatsoak.errors import HeatsoakError, RankLost
 from heatsoak.host import allocation, group, hub, launch, lock, logs
 from heatsoak.host.fingerprint import hostname
 from heatsoak.host.processes import contained
 from heatsoak.measure import blame, job_files
 from heatsoak.measure.harness import RunResult
-from heatsoak.measure.precision import note_precision
+from heatsoak.measure.precision import agreed
 from heatsoak.measure.ranks import Ranks, in_touch
 from heatsoak.measure.runner import Runner, open_runner
 from heatsoak.measure.transports import ByTcp
-from heatsoak.plan import job_tracking
 from heatsoak.plan.specs import Job, Task
 from heatsoak.sampling.sensors.quantities import CATEGORIES
 from heatsoak.store.campaign import Campaign
@@ -84,23 +82,8 @@ def _measure(
         runner.missing_cpus = allocation.missing_cpus(ranks.placements[ranks.rank].cpus)
         runner.agree_start, runner.check = ranks.agree_start, ranks.check
         begin()
-        for done, task in enumerate(_agreed(campaign, tasks, ranks)):
-            time.sleep(task.point.cooldown_s if done else 0)
-            record = _run(task, runner, ranks)
-            registry.check_unchanged(job.plugins)
-            if record:
-                note_precision(campaign, task, record)
-                job_files.store(campaign, name, record, f"{done + 1}/{len(tasks)}")
-
-
-def _agreed(campaign: Campaign, tasks: list[Task], ranks: Ranks) -> Iterator[Task]:
-    """The runs that the leader finds still needed. Each waits until the last one is stored."""
-    needed = job_tracking.unmade(campaign, tasks)
-    while True:
-        task = None if ranks.rank else next(needed, None)
-        if (place := ranks.gather(task and tasks.index(task))[0]) is None:
-            return
-        yield tasks[place]
+        measure = partial(_run, runner=runner, ranks=ranks)
+        job_files.make(campaign, name, job, agreed(campaign, tasks, ranks), measure)
 
 
 def _run(task: Task, runner: Runner, ranks: Ranks) -> Record | None:

@@ -13,13 +13,13 @@ from pathlib import Path
 from threading import Timer
 from typing import NoReturn
 
-from heatsoak import registry
 from heatsoak.errors import HeatsoakError, RankLost
 from heatsoak.host import allocation, lock
 from heatsoak.host.fingerprint import hostname
 from heatsoak.host.launch import Launcher
 from heatsoak.host.processes import contained, describe_exit
 from heatsoak.measure import job_files, rank_state
+from heatsoak.measure.precision import agreed
 from heatsoak.measure.rank_state import Ending
 from heatsoak.measure.ranks import Ranks, joined
 from heatsoak.measure.runner import open_runner
@@ -51,7 +51,7 @@ def launch(campaign: Campaign, name: str, job: Job) -> None:
             if kill_timer.ident is None and given_up.read_text():
                 kill_timer.start()
         ending = f"{words[0]} {describe_exit(ranks.wait())}"
-    missing = [x for x in job.tasks if not campaign.record_path(x.key, x.attempt).exists()]
+    missing = list(job_tracking.unmade(campaign, job.tasks))
     if missing:  # if Slurm is ending the job, no rank is at fault, and the signal is on its way
         time.sleep(1)
     culprits, reason = rank_state.blame(notes)
@@ -111,12 +111,7 @@ def _measure(campaign: Campaign, name: str, job: Job, ranks: Ranks) -> None:
     with turn, open_runner(job.interval_s, campaign) as runner:
         ranks.steer(runner)
         runner.missing_cpus = allocation.missing_cpus(ranks.placements[ranks.rank].cpus)
-        for done, task in enumerate(tasks):
-            if not ranks.lost:
-                time.sleep(task.point.cooldown_s if done else 0)
-                record = runner.measure(task)
-                registry.check_unchanged(job.plugins)
-                job_files.store(campaign, name, record, f"{done + 1}/{len(tasks)}")
+        job_files.make(campaign, name, job, agreed(campaign, tasks, ranks), runner.measure)
 
 
 if __name__ == "__main__":

@@ -263,9 +263,6 @@ def _points(
         timed = workload.across(places[0].node_count)
         together = sync_nodes or (span and span.by_node and places[0].node_count > 1)
         sync_group = digest([work_id, group[0].target]) if span else work_id
-        rule, repeats = options.stop_rule, options.most_repeats
-        if together and rule:  # no node may stop before the others
-            repeats, rule = rule.least, None
         starts_ranks = span or (isinstance(workload, UserProgram) and not sync_nodes)
         for placement in places:
             point = Point(
@@ -289,11 +286,11 @@ def _points(
                 conditions=cell.conditions,
                 node_count=placement.node_count,
                 launcher=settings.launcher if settings and starts_ranks else "",
-                auto=rule,
+                auto=options.stop_rule,
             )
             sync_group = sync_group if together else ""
             element_bytes = workload.bytes_per_element if in_bytes else 0
-            yield RequestedPoint(point, placement, repeats, sync_group, element_bytes)
+            yield RequestedPoint(point, placement, options.most_repeats, sync_group, element_bytes)
 
 
 def _slug(workload: str, params: dict[str, Scalar]) -> str:

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median
 
+from heatsoak.store.outcomes import Outcome
 from heatsoak.store.records import Record
 
 _IN_A_ROW = 3
@@ -36,9 +38,15 @@ def main_figures(record: Record) -> dict[object, float]:
     return {
         (record.host, outcome.device_id, *sorted(outcome.columns.items())): value
         for outcome in record.outcomes
-        if outcome.status == "ok" and outcome.figures
-        if (value := outcome.figures[0].value) is not None
+        if outcome.status == "ok" and (value := _main_figure(outcome)) is not None
     }
+
+
+def _main_figure(outcome: Outcome) -> float | None:
+    """For a host that sent to others, the median over them."""
+    if values := [value for x in outcome.pairs if (value := x.bandwidth or x.latency)]:
+        return median(values)
+    return outcome.figures[0].value if outcome.figures else None
 
 
 def worst_precision(repeats: Sequence[Mapping[object, float]]) -> float:
@@ -59,7 +67,7 @@ def precision(values: Sequence[float]) -> float:
     worst = 0.0
     for count in range(len(values) - _IN_A_ROW + 1, len(values) + 1):
         (low,), (high,), _ = median_interval(np.array([values[:count]], float))
-        middle = float(np.median(values[:count]))
+        middle = median(values[:count])
         if reach := float(max(high - middle, middle - low)):
             worst = max(worst, reach / abs(middle) if middle else math.inf)
     return worst
