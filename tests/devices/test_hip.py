@@ -6,12 +6,12 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 from fakes.cuda import KERNEL_S, RATES, SOURCES
-from fakes.hip import MI250X, MI300A, MI300X, matrix, pci_address
+from fakes.hip import MI250X, MI300A, MI300X, matrix
+from fakes.smi import pci_address
 from support.kernels import opened
 from support.running import figure, ok, run
 
@@ -99,11 +99,6 @@ def test_the_loaded_gpu_is_the_sampled_one_under_any_mask(hip, monkeypatch, envi
 @pytest.mark.parametrize("library", ["works", "gives one UUID to all", "is missing"])
 def test_the_ids_are_the_sensors(hip, monkeypatch, tree, library):
     root = tree({f"sys/bus/pci/drivers/amdgpu/{pci_address(n)}/device": "" for n in range(3)})
-    for name in ("Clk", "Memory", "Temperature"):
-        setattr(sys.modules["amdsmi"], f"AmdSmi{name}Type", MagicMock())
-    sys.modules["amdsmi"].AmdSmiTemperatureMetric = MagicMock()
-    sys.modules["amdsmi"].AmdSmiLibraryException.get_error_code = lambda _: 2
-    sys.modules["amdsmi"].amdsmi_get_lib_version = lambda: {"major": 26, "minor": 0}
     if library == "is missing":
         monkeypatch.setitem(sys.modules, "amdsmi", None)
     elif library != "works":

@@ -6,7 +6,6 @@ It has the traps that HIP's source has: calls that succeed and do nothing, or do
 import ctypes
 import os
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 
 import numpy as np
 from fakes.cuda import (
@@ -20,6 +19,7 @@ from fakes.cuda import (
     require,
     write,
 )
+from fakes.smi import Amdsmi, pci_address
 
 from heatsoak.devices.hip.compiler import MachineCode
 
@@ -30,10 +30,6 @@ INVALID_CONFIGURATION, NO_DEVICE, NOT_SUPPORTED = 9, 100, 801
 BLAS_INVALID_VALUE, BLAS_NOT_SUPPORTED = 3, 7
 ANY_DIRECTION, TRANSPOSED = 4, 112
 _NUMPY_TYPES = {0: "f4", 1: "f8", 2: "f2"}
-
-
-def pci_address(number):
-    return f"0000:c{number}:00.0"
 
 
 def matrix(address, dtype, order, pitch):
@@ -63,34 +59,7 @@ class Hip(Cuda):
         return MachineCode(b"image", (names[0].encode(),), "")
 
     def modules(self):
-        class Refused(Exception):
-            pass
-
-        def answer(name):
-            def ask(handle, *_):
-                answers = {
-                    "get_gpu_device_uuid": f"amd-{handle}",
-                    "get_gpu_device_bdf": pci_address(handle),
-                    "get_gpu_asic_info": {"device_id": self.chip},
-                } | self.smi_answers
-                if name not in answers:
-                    raise Refused
-                return answers[name]
-
-            return ask
-
-        class Amdsmi(SimpleNamespace):
-            def __getattr__(self, name):
-                if not name.startswith("amdsmi_"):
-                    raise AttributeError(name)
-                return answer(name.removeprefix("amdsmi_"))
-
-        amdsmi = Amdsmi(
-            AmdSmiLibraryException=Refused,
-            amdsmi_init=lambda: None,
-            amdsmi_get_processor_handles=lambda: list(range(self.gpus))[::-1],  # not HIP's order
-        )
-        return {"amdsmi": amdsmi}
+        return {"amdsmi": Amdsmi(self)}
 
     def _rate(self, src, dst):
         """Copies take the direct way with or without peer access."""

@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from functools import partial
 
 from heatsoak.devices import native
-from heatsoak.devices.hip import rocm, smi
+from heatsoak.devices.hip import masks, rocm, smi
 from heatsoak.devices.hip.architectures import ARCHITECTURES
-from heatsoak.devices.hip.files import MASKS
 from heatsoak.devices.interface import (
     ATTACH_GLOBAL,
     NO_DEVICE,
@@ -190,10 +189,7 @@ def _starting_environment() -> Iterator[None]:
     """HIP reads it at its first call. Programs that this process starts get the user's own."""
     environment = os.environ
     added = {name: value for name, value in _QUEUES.items() if name not in environment}
-    # Slurm may give all masks the same numbers. HIP would apply the later ones to what the first
-    # leaves, and lose some of the job's GPUs.
-    first = environment.get(MASKS[0]) if "SLURM_JOB_ID" in environment else None
-    repeated = {x: environment.pop(x) for x in MASKS[1:] if first and environment.get(x) == first}
+    repeated = {name: environment.pop(name) for name in masks.repeated(environment)}
     environment.update(added)
     try:
         yield
