@@ -55,7 +55,7 @@ def command(
 
     printer.data(lambda: found.rows, lambda: text.findings(found))
     if printer.for_people:
-        printer.say(sentence for _, sentence in text.sentences(found))
+        printer.say(text.lines(found))
     printer.say([*found.events, found.headline()])
     if out:
         from heatsoak.host import lock

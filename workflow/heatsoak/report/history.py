@@ -121,7 +121,10 @@ def _plot(own: list[tuple[Trend, Series]], names: list[str]) -> Plot:
     ax.set(xlabel="campaign", ylabel="change from the device's first level")
     ax.set_title(style.text(f"{text.what_is(first)} ({own[0][1].newest.better} is better)", 100))
     style.legend(drawing, keys)
-    return Plot(text.what_is(first), drawing, "Dots are results, and lines their fitted levels.")
+    caption = f"{len(changed):,} of {display.plural(len(own), 'device')} stand out."
+    return Plot(
+        text.what_is(first), drawing, f"{caption} Dots are results, and lines their fitted levels."
+    )
 
 
 def _first_level(series: Series) -> float:

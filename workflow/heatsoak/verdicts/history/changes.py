@@ -24,8 +24,7 @@ _LOOKS = 8  # 52 weekly checks share most of their results, and count as this ma
 _SUSPECT = 0.05  # a change this large is never called the same
 _FEW_DF = 4  # with fewer, nor is any change beyond the minimum effect
 _MOST_SHAPES = 8
-_PRICE = 10  # in squared standard errors
-_SLOWEST = Wander(1.0, 0.9)
+_PRICE = 16  # in squared standard errors: about what makes a shape significant
 _WANDER_KNOWN = 64  # hosts
 
 
@@ -146,7 +145,7 @@ def _best_fit(series: Array, drift: Drift, tests: int, wander_known: bool) -> _F
     if sum(shape >= 2 * len(series) for shape in first.shapes) > 1:  # a row of outliers is a dip
         fits.append(_fit(series, drift, tests, outliers=False))
     if first.shapes and not wander_known:  # slower wander may explain the change
-        fits.append(_fit(series, drift._replace(wander=_SLOWEST), tests))
+        fits.append(_fit(series, drift._replace(wander=drift.wander.slower()), tests))
     return min(fits, key=lambda fit: fit.cost)
 
 

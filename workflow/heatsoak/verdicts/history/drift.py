@@ -28,6 +28,10 @@ class Wander(NamedTuple):
     memory: float = 0.8
     """How much of that part is left after one campaign."""
 
+    def slower(self) -> "Wander":
+        """What it may really be, if few hosts have shown it."""
+        return Wander(min(1.0, 3 * self.share), max(0.9, self.memory))
+
     def variogram(self, lag: Array) -> Array:
         """The variance of a difference over `lag` campaigns, relative to that over one."""
         slow = (1 - self.memory**lag) / (1 - self.memory)

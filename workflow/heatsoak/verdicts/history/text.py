@@ -27,12 +27,19 @@ def sentences(found: History) -> Iterator[tuple[Verdict, str]]:
             yield part[0].verdict, sentence(part)
 
 
+def lines(found: History) -> Iterator[str]:
+    for verdict, text in sentences(found):
+        yield f"{verdict.replace('_', ' ').capitalize()}: {text}"
+
+
 def sentence(alike: list[Trend]) -> str:
     first = alike[0]
     who = who_is(first)
     if len(alike) > 1:
         who = f"{len(alike):,} devices of {display.host_list(each.host for each in alike)}"
-    text = f"{first.verdict.replace('_', ' ').capitalize()}: {what_is(first)} on {who}"
+    text = f"{what_is(first)} on {who}"
+    if first.verdict is Verdict.SAME:
+        return f"{text}: {first.reason}."
     if first.since:
         text += f", {'gradually ' if first.gradual else ''}since {first.since}"
     changes = pd.Series([each.ratio - 1 for each in alike]).dropna()
