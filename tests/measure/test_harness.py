@@ -206,7 +206,7 @@ def test_a_load_or_program_that_a_cpu_quota_holds_back_gives_no_figure(
     monkeypatch, device, lost_cpus, held_back
 ):
     monkeypatch.setattr(harness.cgroups, "throttled_s", lambda: lost_cpus * time.monotonic())
-    monkeypatch.setattr(harness.nvml, "other_processes", lambda _: 0)
+    monkeypatch.setattr(harness.vendors.monitor(), "other_processes", lambda _: 0)
     (outcome,) = measure(Lane(device, device, "", lambda _: Sleeper())).outcomes
     assert outcome.status == ("not_measured" if held_back else "ok")
     assert ("CPU quota" in outcome.reason, not outcome.figures) == (held_back, held_back)
