@@ -12,14 +12,14 @@ from contextvars import ContextVar
 from heatsoak.host import memory
 from heatsoak.host.cpus import Topology, parse_list
 
-# The C library wraps neither set_mempolicy nor move_pages, and their numbers differ by machine.
+# The C library does not wrap these calls, and their numbers differ by machine.
 _SYSCALLS = {
-    "x86_64": (238, 279),
-    "aarch64": (237, 239),
-    "riscv64": (237, 239),
-    "ppc64le": (261, 301),
+    "x86_64": (239, 238, 279),
+    "aarch64": (236, 237, 239),
+    "riscv64": (236, 237, 239),
+    "ppc64le": (260, 261, 301),
 }
-_SET_MEMPOLICY, _MOVE_PAGES = _SYSCALLS.get(platform.machine(), (-1, -1))
+_GET_MEMPOLICY, _SET_MEMPOLICY, _MOVE_PAGES = _SYSCALLS.get(platform.machine(), (-1, -1, -1))
 _DEFAULT, _BIND = 0, 2
 _MASK_BITS = 1024
 _SAMPLED_PAGES = 256
@@ -50,7 +50,10 @@ def of_gpu_memory(topology: Topology) -> set[int]:
 
 def of_device(topology: Topology, pci_address: str) -> int | None:
     """The node that a PCI device is attached to, if the firmware says."""
-    file = topology.root / "sys/bus/pci/devices" / pci_address / "numa_node"
+    devices = topology.root / "sys/bus/pci/devices"
+    if not (devices / pci_address).exists():  # a partition of an AMD GPU has a made-up function
+        pci_address = f"{pci_address.partition('.')[0]}.0"
+    file = devices / pci_address / "numa_node"
     return node if file.exists() and (node := int(file.read_text())) >= 0 else None
 
 
@@ -100,6 +103,11 @@ def bound(node: int) -> Iterator[bool]:
     finally:
         _bound.reset(token)
         _set_policy(_bound.get())
+
+
+def policy_is_readable() -> bool:
+    """Many containers forbid even that."""
+    return _syscall(_GET_MEMPOLICY, 0, 0, 0, 0, 0)
 
 
 def pages(address: int, size_bytes: int) -> Counter[int]:
