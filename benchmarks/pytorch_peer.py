@@ -1,0 +1,102 @@
+"""PyTorch as the audit's yardstick. It is imported only when it is used."""
+
+import time
+from functools import partial
+
+from heatsoak.host.cpus import Topology
+from heatsoak.workloads.gemm.model import Gemm
+
+BATCH_S, SETTLE_S, TURN_S = 0.05, 0.07, 0.12
+
+
+def gpu_properties():
+    import torch
+
+    return torch.cuda.get_device_properties(0)
+
+
+def rate(run, steps, seconds):
+    """Steps in a second on the wall, over batches of `steps`."""
+    start, done = time.monotonic(), 0
+    while not done or time.monotonic() < start + seconds:
+        run(steps)
+        done += steps
+    return done / (time.monotonic() - start)
+
+
+def batch_steps(run):
+    """How many steps fill a batch. A step is first taken to be short, and then timed better."""
+    steps = 1
+    for _ in range(3):
+        if (steps := max(1, round(BATCH_S * rate(run, steps, 0)))) == 1:
+            break
+    return steps
+
+
+def replayed(step):
+    """A function that takes a number of steps on the GPU, and the steps that it counts as one."""
+    import torch
+
+    def run(queue, times):
+        for _ in range(times):
+            queue()
+        torch.cuda.synchronize()
+
+    run(step, 1)
+    steps = max(1, min(512, round(0.01 * rate(partial(run, step), 1, 0))))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(steps):
+            step()
+    return partial(run, graph.replay), steps
+
+
+def product(on_gpu, dtype, order):
+    """On values that are uniform in (-1, 1) at the type's full precision."""
+    import torch
+
+    torch.backends.cuda.matmul.allow_tf32 = dtype == "tf32"
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    where, padded = "cuda" if on_gpu else "cpu", order + -order % 16 * (dtype == "fp8")
+    kinds = {"fp64": "float64", "fp16": "float16", "bf16": "bfloat16", "fp8": "float8_e4m3fn"}
+    a, b = (
+        torch.empty(padded, padded, dtype=torch.float64, device=where)
+        .uniform_(-1, 1)
+        .to(getattr(torch, kinds.get(dtype, "float32")))
+        for _ in range(2)
+    )
+    c = torch.empty_like(a, dtype=torch.bfloat16 if dtype == "fp8" else a.dtype)
+    if dtype == "fp8":
+        one = torch.ones((), device=where)
+        return partial(torch._scaled_mm, a, b.T, one, one, out_dtype=c.dtype, out=c)
+    return partial(torch.mm, a, b, out=c)
+
+
+def products_in_turns(device, dtype, order):
+    """The FLOP/s of heatsoak's `gemm` and of PyTorch, both by the wall clock.
+
+    They take turns without a pause, so both meet the same temperature. In the order ABBA a steady
+    drift cancels, and each turn first lets the clock settle under its own kernel.
+    """
+    on_gpu = device != "cpu"
+    step = product(on_gpu, dtype, order)  # its graph does not keep the matrices alive
+    theirs, each = replayed(step) if on_gpu else (lambda steps: [step() for _ in range(steps)], 1)
+    ((lane,),) = Gemm(device=device, dtype=dtype, size=order).rounds(Topology())
+    with lane.open() as load:
+        steps = {run: batch_steps(run) for run in (load.run, theirs)}
+        rate(theirs, steps[theirs], TURN_S)
+        rates = dict.fromkeys(steps, 0.0)
+        for run in (load.run, theirs, theirs, load.run):
+            rate(run, steps[run], SETTLE_S)
+            rates[run] += rate(run, steps[run], TURN_S) / 2
+    return 2 * order**3 * rates[load.run], 2 * order**3 * each * rates[theirs]
+
+
+def rewriting_rate(size_bytes):
+    """The B/s, read and written, at which it inverts every word of this much GPU memory."""
+    import torch
+
+    words = torch.randint(2**31 - 1, (size_bytes // 4,), dtype=torch.int32, device="cuda")
+    run, each = replayed(words.bitwise_not_)
+    return 2 * size_bytes * each * rate(run, batch_steps(run), TURN_S)
