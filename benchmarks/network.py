@@ -47,9 +47,11 @@ def osu(program, size, cpus, *flags):
 
 def beside_osu(name, unit, own, theirs, limit, repeats):
     """They take turns, since the place of a process's memory changes its rate."""
-    ours, peers = zip(*((own(), theirs()) for _ in range(repeats)), strict=True)
-    for who, values in ("heatsoak", ours), ("OSU", peers):
-        print(f"{name}, {who}: {', '.join(show(value, unit) for value in sorted(values))}")
+    ours, peers = [], []
+    for _ in range(repeats):
+        ours.append(own())
+        peers.append(theirs())
+        print(f"{name}: heatsoak {show(ours[-1], unit)}, OSU {show(peers[-1], unit)}")
     ratio = median(ours) / median(peers)
     print(f"  {name}: {ratio:.3f} of OSU's (target: within {limit:.0%})")
     return abs(ratio - 1) <= limit
@@ -60,7 +62,7 @@ def latency(options, cpus):
         "8 B latency",
         "s",
         lambda: tournament(SHORT, cpus[:2], 2)[0, 1],
-        lambda: osu(options.osu_latency, SHORT, cpus[:2], "-i", 200000) * 1e-6,
+        lambda: osu(options.osu_latency, SHORT, cpus[:2], "-i", 50000) * 1e-6,
         0.10,
         options.repeats,
     )

@@ -4,20 +4,24 @@ import os
 import shutil
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import combinations, permutations
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from fakes.corrupting_rank import CorruptingRank
 from pydantic import ValidationError
 
+from heatsoak.devices import mpi
 from heatsoak.errors import RankLost, Unavailable
 from heatsoak.host import group
 from heatsoak.measure import harness
 from heatsoak.store.outcomes import Outcome
 from heatsoak.workloads.network import schedule
+from heatsoak.workloads.network.buffers import GpuBuffer
 from heatsoak.workloads.network.model import Network
 from heatsoak.workloads.network.rank import Rank, Transfer
 from heatsoak.workloads.network.tournament import Tournament
@@ -31,7 +35,7 @@ class SimulatedNetwork:
     def __init__(self, nodes, rate, aborts):
         self.places = [group.Place(x, nodes, f"n{x}", 0, 1) for x in range(nodes)]
         self._rate, self._aborts = rate, aborts
-        self.starts, self._stuck = 0, False
+        self.starts, self._stuck, self.off_cpu = 0, False, {}
 
     @contextmanager
     def start(self):
@@ -50,7 +54,9 @@ class SimulatedNetwork:
             return dict.fromkeys(calls, RankLost("it died"))
         time.sleep(timeout_s * self._stuck)
         return {
-            rank: Transfer(SIZE / rate, SIZE, 0) if rate else RankLost("no answer")
+            rank: Transfer(SIZE / rate, SIZE, 0, self.off_cpu.get(rank, 0))
+            if rate
+            else RankLost("no answer")
             for rank, rate in rates.items()
         }
 
@@ -137,6 +143,16 @@ def test_dead_nodes_soon_stop_playing_and_their_partners_do_not(aborts):
     assert starts < (200 if aborts else 20)
 
 
+@pytest.mark.parametrize(("size", "noted"), [(8, {"n2": 40}), ("4MiB", {})])
+def test_short_messages_note_a_rank_that_shared_its_cpu(size, noted):
+    network = SimulatedNetwork(4, lambda *_: 100, aborts=False)
+    network.off_cpu = {1: 0.02, 2: 0.4}
+    with ExitStack() as stack:
+        (load := Tournament(Network(size=size), network.start, stack)).run(1)
+    outcomes = {node: outcome for node, (outcome,) in load.split(Outcome("")).items()}
+    assert {node: x.details["foreign_load"] for node, x in outcomes.items() if x.warnings} == noted
+
+
 @pytest.mark.parametrize(
     ("keys", "said"), [({"size": "2GiB"}, "under 2 GiB"), ({"partners": 1}, "2 or more")]
 )
@@ -172,6 +188,32 @@ def test_a_wrong_payload_fails_only_its_own_pair(size, metric):
     assert (wrong.status, wrong.reason) == ("wrong_payload", f"3 of {size} bytes arrived wrong")
     assert getattr(wrong, metric) is None
     assert [(x.status, getattr(x, metric) > 0) for x in pairs.values()] == [("ok", True)] * 5
+
+
+@pytest.mark.both_vendors
+def test_a_message_in_gpu_memory_is_written_and_read_whole(cuda):
+    sent = np.arange(1001).astype(np.uint8)
+    with ExitStack() as stack:
+        (buffer := GpuBuffer(len(sent), 1, stack)).write(sent)
+        assert buffer.read().tolist() == sent.tolist()
+
+
+@pytest.mark.parametrize(
+    ("vendor", "queries", "aware"),
+    [
+        ("NVIDIA", {"MPIX_Query_cuda_support": 1}, True),
+        ("NVIDIA", {"MPIX_Query_cuda_support": 0, "MPIX_Query_rocm_support": 1}, False),
+        ("AMD", {"MPIX_Query_cuda_support": 0, "MPIX_Query_hip_support": 1}, True),
+        ("AMD", {}, False),
+    ],
+)
+def test_gpu_memory_needs_an_mpi_that_reports_support(monkeypatch, vendor, queries, aware):
+    library = SimpleNamespace(**{name: partial(int, value) for name, value in queries.items()})
+    monkeypatch.setattr(mpi, "_library", lambda: library)
+    monkeypatch.setattr(mpi, "library_name", lambda: "Open MPI v5")
+    monkeypatch.setenv("MPICH_GPU_SUPPORT_ENABLED", "1")  # it counts only on a Cray
+    with nullcontext() if aware else pytest.raises(Unavailable, match="load a GPU-aware MPI"):
+        mpi.require_gpu_support(vendor)
 
 
 @pytest.mark.gpu

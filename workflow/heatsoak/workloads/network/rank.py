@@ -1,6 +1,10 @@
 """One node's end of a pair. It makes the same calls as osu_latency and osu_bw."""
 
+import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,13 +29,54 @@ _MOST_GROWTH = 32
 
 
 class Transfer(NamedTuple):
-    """What both ends of a pair found."""
+    """What one end of a pair found."""
 
     message_s: float
     """The time for one message, by the sender's clock."""
     sent_bytes: int
     wrong_bytes: int
     """Only the receiver counts these."""
+    off_cpu: float
+    """The share of the time in which this end did not run. Waiting in MPI counts as running."""
+
+
+@dataclass
+class _Player:
+    """Repeats a script. Both ends follow the sender's clock, so they agree on each count."""
+
+    swap: Callable[[float], float]
+    sending: bool
+    window: int = 1
+    """The messages that the sender sends in one step."""
+    messages: int = 0
+    played_s: float = 0.0
+    _script: Script = field(default_factory=Script)
+    _step_s: float = 0.0
+    """The best guess so far."""
+
+    def use(self, script: Script, window: int) -> None:
+        self._step_s *= window / self.window
+        self._script, self.window = script, window
+
+    def play(self, steps: int) -> float:
+        self.swap(0)
+        own_s = self._script.play(steps)[0]
+        their_s = self.swap(own_s)
+        elapsed_s = own_s if self.sending else their_s
+        self.messages += steps * self.window
+        self.played_s += elapsed_s
+        self._step_s = elapsed_s / steps
+        return elapsed_s
+
+    def play_for(self, wanted_s: float) -> float:
+        """Returns the mean time of a step."""
+        steps, total_s = 0, 0.0
+        while total_s < wanted_s:
+            most = _MOST_GROWTH * self.messages // self.window
+            batch = 1 + min(int((wanted_s - total_s) / self._step_s), most)
+            total_s += self.play(batch)
+            steps += batch
+        return total_s / steps
 
 
 class Rank:
@@ -67,46 +112,26 @@ class Rank:
         self._swap(peer, 0)
 
     def transfer(self, peer: int, sending: bool) -> Transfer:
-        """Both ends follow the sender's clock, so they agree on each number of steps."""
-        settings, messages = self._settings, 0
-
-        def play(steps: int) -> float:
-            nonlocal messages
-            messages += steps * window
-            self._swap(peer, 0)
-            own_s = script.play(steps)[0]
-            their_s = self._swap(peer, own_s)
-            return own_s if sending else their_s
-
-        def play_for(wanted_s: float, step_s: float) -> float:
-            """The time for one step, from at least one."""
-            steps, total_s = 0, 0.0
-            while not steps or total_s < wanted_s:
-                batch = 1 + min(int((wanted_s - total_s) / step_s), _MOST_GROWTH * messages)
-                total_s += play(batch)
-                steps += batch
-                step_s = total_s / steps
-            return step_s
-
-        window = 1
-        while True:
-            ping_pong = settings.gives_latency
-            script = (
-                self._ping_pong(peer, sending) if ping_pong else self._window(peer, sending, window)
-            )
-            if (step_s := play(1)) > LONG_WINDOW_S and (step_s := play(1)) > LONG_WINDOW_S:
-                break  # twice, since one delay does not make a slow link
-            if ping_pong or window == WINDOW:
-                break
-            window *= 4
-        if step_s < settings.warmup:
-            step_s = play_for(settings.warmup, step_s)
+        settings, player = self._settings, _Player(partial(self._swap, peer), sending)
+        if settings.gives_latency:
+            player.use(self._ping_pong(peer, sending), 1)
+            player.play(1)
+        else:
+            player.use(self._window(peer, sending, 1), 1)
+            # It is tried twice, since one delay does not make a slow link.
+            while player.window < WINDOW and any(player.play(1) < LONG_WINDOW_S for _ in range(2)):
+                player.use(self._window(peer, sending, 4 * player.window), 4 * player.window)
+        if player.played_s < settings.warmup:
+            player.play_for(settings.warmup - player.played_s)
         expected = None if sending else self._payload(peer)
         if expected is not None:
             self._incoming.write(~expected)
-        step_s = play_for(settings.duration, step_s)
+        began, cpu_s = time.monotonic(), time.thread_time()
+        step_s = player.play_for(settings.duration)
+        off_cpu = 1 - (time.thread_time() - cpu_s) / (time.monotonic() - began)
         wrong = 0 if expected is None else int(np.count_nonzero(self._incoming.read() != expected))
-        return Transfer(step_s / (2 if ping_pong else window), messages * settings.size, wrong)
+        message_s = step_s / (2 if settings.gives_latency else player.window)
+        return Transfer(message_s, player.messages * settings.size, wrong, off_cpu)
 
     def _ping_pong(self, peer: int, sending: bool) -> Script:
         calls = self._send_and_receive(self._settings.size, peer, _PAYLOAD)

@@ -1,5 +1,6 @@
 """The keys of a network run, and the times that follow from them."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
@@ -55,9 +56,13 @@ class Settings(Model):
         return self
 
     @property
+    def short(self) -> bool:
+        """Whether a message's time is mostly that of the CPUs at its ends."""
+        return self.size <= _LARGEST_SHORT_MESSAGE
+
+    @property
     def gives_latency(self) -> bool:
-        short = self.size <= _LARGEST_SHORT_MESSAGE
-        return short if self.measure == "auto" else self.measure == "latency"
+        return self.short if self.measure == "auto" else self.measure == "latency"
 
     @property
     def round_count(self) -> int | None:
@@ -65,7 +70,7 @@ class Settings(Model):
 
     def pair_timeout_s(self) -> float:
         """Long enough that a very slow link is measured, and is not taken for a dead one."""
-        return self.link_timeout + 2 * self.pair_s(_SLOWEST_RATE)
+        return self.link_timeout + math.ceil(2 * self.pair_s(_SLOWEST_RATE))
 
     def pair_s(self, rate: float) -> float:
         """About how long one direction of a pair takes, on a link of this many B/s."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from operator import methodcaller
+from statistics import fmean
 from typing import Any
 
 from heatsoak.errors import HeatsoakError
@@ -19,6 +20,7 @@ from heatsoak.workloads.network.settings import Settings
 
 _CUT_OFF_AFTER = 3
 """A node plays no more once it has failed this many working partners in a row."""
+_MOST_OFF_CPU = 0.1
 
 
 class Tournament(Load):
@@ -46,6 +48,7 @@ class Tournament(Load):
         """The nodes that have reached a partner."""
         self._failed_with: dict[int, set[int]] = defaultdict(set)
         """By node, the partners that it has failed since it last reached one."""
+        self._off_cpu: dict[int, list[float]] = defaultdict(list)
 
     def run(self, steps: int) -> float:
         began = time.monotonic()
@@ -72,11 +75,13 @@ class Tournament(Load):
             replace(device, columns=dict(outcome.columns), window=outcome.window, pairs=own)
             for device, own in zip(self._devices, pairs, strict=True)
         ]
-        for each in outcomes:
+        for node, each in enumerate(outcomes):
             each.status, each.reason = outcome.status, outcome.reason
-        # The harness has watched only the first node.
-        outcomes[0].details |= outcome.details
-        outcomes[0].warnings += outcome.warnings
+            each.warnings += outcome.warnings
+            off_cpu = fmean(self._off_cpu[node] or [0])
+            if self._settings.short and off_cpu > _MOST_OFF_CPU:
+                each.details["foreign_load"] = round(100 * off_cpu, 2)
+                each.warnings.append(f"foreign load: its rank lost {off_cpu:.0%} of its CPU's time")
         return {name: [each] for name, each in zip(self._names, outcomes, strict=True)}
 
     def _play_round(self, routes: list[Route]) -> None:
@@ -102,6 +107,7 @@ class Tournament(Load):
         for route in routes:
             for node, partner in route, route[::-1]:
                 if route in measured:
+                    self._off_cpu[node].append(measured[route][route.index(node)].off_cpu)
                     self._working.add(node)
                     self._failed_with[node].clear()
                 else:
