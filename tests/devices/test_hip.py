@@ -117,10 +117,13 @@ def test_no_gpu_names_each_mask(hip, monkeypatch):
         gpus.visible()
 
 
-def test_a_pair_is_singled_out_by_the_runtimes_own_uuids(hip, host, monkeypatch):
+def test_a_pair_is_singled_out_by_the_runtimes_own_numbers(hip, host, monkeypatch):
+    """It counts the laptop's graphics too, and not another job's GPU."""
+    for minor in (129, 130):
+        (host / f"dev/dri/renderD{minor}").touch()
     monkeypatch.setattr(os, "environ", {"HIP_VISIBLE_DEVICES": "0,1"})
     files.restrict(["amd-1", "amd-0"], host)
-    assert os.environ == {"ROCR_VISIBLE_DEVICES": "GPU-00000000000000a1,GPU-00000000000000a0"}
+    assert os.environ == {"ROCR_VISIBLE_DEVICES": "2,0"}
 
 
 def test_without_the_extra_the_error_names_it(monkeypatch):

@@ -131,6 +131,7 @@ class Cuda:
     """A fault: copies stop this much short."""
     broken_route: tuple = ()
     """A fault: copies from one place to another have a wrong bit."""
+    sm_id_step: int = 2
     held_sms: int = 0
     """Other work keeps this many SMs to itself."""
     blocks_when_gated: bool = False
@@ -291,11 +292,11 @@ class Cuda:
             kernel(blocks, threads, ctypes.c_void_p(values))
 
     def _vote(self, units, blocks, address, rounds, takes):
-        """Each ballot of `sdc` has a signature, a time and an SM, whose ids here are 0, 2, 4."""
+        """Each ballot of `sdc` has a signature, a time and an SM, whose ids have gaps."""
         words = (ctypes.c_uint64 * (blocks * rounds * takes * units * 3)).from_address(address)
         ballots = np.ctypeslib.as_array(words).reshape(blocks, -1, 3)
         for block in range(blocks - self.held_sms):
-            ballots[block] = 1, 1000, 2 * block
+            ballots[block] = 1, 1000, self.sm_id_step * block
         return rounds * 10 * KERNEL_S
 
     def cuInit(self, flags):

@@ -12,6 +12,7 @@ from fakes.cuda import (
     HOST,
     INVALID_VALUE,
     KERNEL_S,
+    OUT_OF_MEMORY,
     RATES,
     Cuda,
     Timeline,
@@ -47,6 +48,8 @@ class Hip(Cuda):
     shown: list | None = None
     """The GPUs that the masks left at the first call."""
     hardware_queues: int = 4
+    keeps_scratch: bool = False
+    may_read_numa_policy: bool = True
     queues: dict = field(default_factory=dict)
     allocations: list = field(default_factory=list)
     """The kind and flags of each."""
@@ -77,6 +80,7 @@ class Hip(Cuda):
                 numbers = map(int, mask.split(","))
                 self.shown = [self.shown[n] for n in numbers if 0 <= n < len(self.shown)]
             self.hardware_queues = int(environment.get("GPU_MAX_HW_QUEUES", 4))
+            self.keeps_scratch = environment.get("HSA_NO_SCRATCH_RECLAIM") == "1"
         write(out, len(self.shown), ctypes.c_int)
         require(self.shown, NO_DEVICE)
 
@@ -112,6 +116,7 @@ class Hip(Cuda):
     def hipHostMalloc(self, out, size, flags):
         """It ignores the flag for write-combining."""
         require(flags >> 30 != 3, INVALID_VALUE)
+        require(self.may_read_numa_policy or not flags & 0x20000000, OUT_OF_MEMORY)
         self.allocations.append(("pinned", flags))
         self._allocate(out, size, "pinned", HOST)
 
@@ -236,6 +241,14 @@ class Hip(Cuda):
     def hipblasDestroy(self, handle):
         del self.handles[handle]
 
+    def hipblasLtCreate(self, out):
+        """It calls hipMemset, which fails while any thread captures, whatever the mode."""
+        capturing = [
+            x for x in [*self.handles.values()] if getattr(x, "captured", None) is not None
+        ]
+        assert not capturing, "hipBLASLt would exit the process"
+        self.hipblasCreate(out)
+
     def hipblasLtGetVersion(self, handle, out):
         write(out, 1000, ctypes.c_int)
 
@@ -270,7 +283,7 @@ class Hip(Cuda):
         dtype = _NUMPY_TYPES.get(layout["dtype"])
         self._multiply(stream, dtype, layout["order"], transposed, *operands)
 
-    hipblasLtCreate = hipblasLtMatmulPreferenceCreate = hipblasCreate
+    hipblasLtMatmulPreferenceCreate = hipblasCreate
     hipblasLtMatmulPreferenceSetAttribute = hipblasLtMatmulDescSetAttribute
     hipblasLtDestroy = hipblasLtMatmulPreferenceDestroy = hipblasDestroy
     hipblasLtMatmulDescDestroy = hipblasLtMatrixLayoutDestroy = hipblasDestroy

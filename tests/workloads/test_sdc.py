@@ -245,7 +245,8 @@ def test_a_gpu_is_tested_in_the_units_that_it_has(cuda, capability, tensor_types
 def test_sms_that_other_work_holds_are_not_held_against_the_gpu(cuda):
     cuda.held_sms = 1
     (outcome,) = ok("sdc", device="gpu:0", warmup=0)
-    assert outcome.warnings[0].startswith(f"only 1 of 2 {outcome.parts[0].group}s were tested")
+    noun = {"NVIDIA": "SM", "AMD": "CU"}[outcome.vendor]
+    assert outcome.warnings[0].startswith(f"only 1 of 2 {noun}s were tested")
     cuda.held_sms = 2
     (outcome,) = run("sdc", device="gpu:0", warmup=0)
     assert (outcome.status, outcome.wrong_values) == ("failed", 0)

@@ -5,8 +5,8 @@ CUDA C, and `hip/` translates both.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
@@ -66,6 +66,8 @@ class Properties:
     """Whether a running kernel sees what another stream copies to the GPU's memory."""
     most_threads: int = 2**63
     """In one launch."""
+    dies: Mapping[int, str] = field(default_factory=dict)
+    """By an SM's id, the die that it is on, if each die has a clock of its own."""
 
 
 class Allocator(NamedTuple):
@@ -115,6 +117,9 @@ class Blas(Protocol):
 
 
 class Driver(Protocol):
+    CAPTURE_LOCK: AbstractContextManager[object]
+    """Held during each capture of a graph, and during what would spoil another thread's."""
+
     def call(
         self, name: str, *arguments: Argument, context: Call | None = None, indirect: bool = False
     ) -> Call: ...

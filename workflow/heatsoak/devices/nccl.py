@@ -1,6 +1,7 @@
 """NCCL's functions as calls. On AMD's GPUs they are RCCL's, which has the same C interface."""
 
 import ctypes
+import os
 from contextlib import ExitStack, suppress
 from functools import cache
 from importlib.resources import files
@@ -34,6 +35,12 @@ def _library() -> Any:
             "NCCL cannot be loaded; load its module, or install heatsoak's cuda12 or cuda13 extra "
             f"({error})"
         ) from error
+
+
+def set_environment() -> None:
+    """Before the process uses a GPU. RCCL is slow without this, and on some firmware it refuses."""
+    if vendors.current() is vendors.AMD:
+        os.environ.setdefault("HSA_NO_SCRATCH_RECLAIM", "1")
 
 
 def call(name: str, *arguments: Argument, gpu: Context | None = None) -> Call:

@@ -111,11 +111,12 @@ class Stream:
         """Capture what `queue` queues. Gives a call that makes an `executable` graph of that, and
         a call that destroys it."""
         gpu, graph = self.gpu, words(0)
-        gpu.call("cuStreamBeginCapture_v2", self.handle, CAPTURE_THREAD_LOCAL)()
-        try:
-            queue()
-        finally:
-            gpu.call("cuStreamEndCapture", self.handle, graph)()
+        with gpu.driver.CAPTURE_LOCK:
+            gpu.call("cuStreamBeginCapture_v2", self.handle, CAPTURE_THREAD_LOCAL)()
+            try:
+                queue()
+            finally:
+                gpu.call("cuStreamEndCapture", self.handle, graph)()
         self.stack.callback(gpu.call("cuGraphDestroy", graph[0]))
         instantiate = gpu.call("cuGraphInstantiateWithFlags", executable, graph[0], 0)
         return instantiate, gpu.call("cuGraphExecDestroy", executable, indirect=True)

@@ -1,6 +1,7 @@
 """CUDA's driver interface as calls. Unlike the runtime's, it is the same in CUDA 12 and 13."""
 
 import ctypes
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
 from uuid import UUID
@@ -28,6 +29,8 @@ CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76
 SHARED_BYTES_PER_BLOCK, KERNEL_SHARED_BYTES = 97, 8
 WRITE_COMBINED = 4
 AT_DEVICE, AT_HOST, AT_NUMA_NODE = 1, 2, 3
+
+CAPTURE_LOCK: AbstractContextManager[object] = nullcontext()  # other threads spoil no capture
 MEMORY_TYPES = {"host": 1, "gpu": 2, "managed": 4}
 
 # The first compute capability whose tensor cores have each.

@@ -11,14 +11,19 @@ class Architecture(NamedTuple):
     """Its `gfx_target_version` in sysfs."""
     cache_bytes: int
     tensor_types: frozenset[str]
+    dies: dict[int, str]
+    """By the id that `__smid` gives a CU."""
 
 
 ARCHITECTURES = {
     # MI210, MI250 and MI250X.
-    "gfx90a": Architecture(90010, 8 * 2**20, frozenset({"fp16", "int8", "bf16", "fp64"})),
+    "gfx90a": Architecture(90010, 8 * 2**20, frozenset({"fp16", "int8", "bf16", "fp64"}), {}),
     # MI300A and MI300X. HIP states the L2 cache of one die, 4 MiB. There are up to eight dies, and
     # behind them 256 MiB of Infinity Cache.
     "gfx942": Architecture(
-        90402, (8 * 4 + 256) * 2**20, frozenset({"fp16", "int8", "bf16", "tf32", "fp64", "fp8"})
+        90402,
+        (8 * 4 + 256) * 2**20,
+        frozenset({"fp16", "int8", "bf16", "tf32", "fp64", "fp8"}),
+        {cu: f"die {cu // 64}" for cu in range(8 * 64)},
     ),
 }

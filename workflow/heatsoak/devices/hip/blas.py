@@ -93,6 +93,7 @@ def _call(name: str, *arguments: Argument) -> Call:
 
 
 def _create(stack: ExitStack, kind: str, *arguments: int) -> int:
-    handle = native.get(_call, f"{kind}Create", *arguments)
+    with driver.CAPTURE_LOCK:
+        handle = native.get(_call, f"{kind}Create", *arguments)
     stack.callback(_call(f"{kind}Destroy", handle))
     return handle

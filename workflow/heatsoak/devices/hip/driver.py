@@ -3,8 +3,9 @@
 import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from threading import Lock
 
 from heatsoak.devices import native
 from heatsoak.devices.hip import masks, rocm, smi
@@ -23,6 +24,7 @@ from heatsoak.devices.interface import (
 )
 from heatsoak.devices.native import Argument, Call, words
 from heatsoak.errors import Unavailable
+from heatsoak.host import numa
 from heatsoak.store.outcomes import Scalar
 
 # From hip_runtime_api.h.
@@ -74,6 +76,9 @@ NAMES = {
 # 14 streams on each.
 _QUEUES = {"GPU_MAX_HW_QUEUES": "16"}
 _SETTINGS = ("HSA_XNACK", "HSA_ENABLE_SDMA", "HSA_ENABLE_PEER_SDMA", *_QUEUES)
+# A blocking call such as hipMemset fails while any thread captures on any GPU, and ends that
+# capture. hipblasLtCreate makes one, and exits the process if it fails.
+CAPTURE_LOCK: AbstractContextManager[object] = Lock()
 
 
 def call(
@@ -142,6 +147,7 @@ def properties(ordinal: int) -> Properties:
         uses_host_memory=integrated,
         sees_copies_while_running=False,
         most_threads=2**32 - 1,
+        dies=ARCHITECTURES[name].dies,
     )
 
 
@@ -151,7 +157,9 @@ def allocator(kind: str, grain: Grain | None) -> Allocator:
     if kind == "managed":
         advice = MANAGED_GRAINS[grain] if grain else None
         return Allocator("hipMallocManaged", (ATTACH_GLOBAL,), "hipFree", advice)
-    flags = {"plain-pinned": 0, "pinned": PORTABLE_AND_MAPPED}[kind] | FOLLOW_NUMA_POLICY
+    flags = {"plain-pinned": 0, "pinned": PORTABLE_AND_MAPPED}[kind]
+    if numa.policy_is_readable():  # or HIP would answer that it is out of memory
+        flags |= FOLLOW_NUMA_POLICY
     return Allocator("hipHostMalloc", (flags | PINNED_GRAINS[grain or "fine"],), "hipHostFree")
 
 

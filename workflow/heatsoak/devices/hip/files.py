@@ -28,8 +28,9 @@ def is_gpu(pci_device: Path) -> bool:
 
 
 def restrict(uuids: Sequence[str], root: Path = Path("/")) -> None:
-    """The runtime has other UUIDs than amdsmi, so the two are matched by PCI address."""
-    own = {smi.uuid_at(node.pci_address): node.uuid for node in _gpus(root) if node.uuid}
+    """By the runtime's numbers. Its own UUIDs are not amdsmi's, and partitions may share one."""
+    shown = masks.visible(list(masks.nodes(root)), {})
+    own = {smi.uuid_at(node.pci_address): str(number) for number, node in enumerate(shown)}
     for name in MASKS:
         os.environ.pop(name, None)
     os.environ[MASKS[0]] = ",".join(own[uuid] for uuid in uuids)

@@ -20,6 +20,7 @@ class NcclRank(Rank):
     def __init__(self, gpu_count: int, place: Place, stack: ExitStack) -> None:
         """Each node uses its first `gpu_count` GPUs."""
         super().__init__(place, stack)
+        nccl.set_environment()
         if len(found := gpus.visible()) < gpu_count:
             raise HeatsoakError(f"it sees {len(found)} GPU(s), and the run takes {gpu_count}")
         if place.local_size > gpu_count:

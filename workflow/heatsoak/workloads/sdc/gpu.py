@@ -22,7 +22,7 @@ class GpuVoting(Voting):
     def __init__(self, stream: Stream) -> None:
         self.stream, gpu = stream, stream.gpu
         units = [*UNITS, *(f"tensor {each}" for each in TENSOR_TYPES if each in gpu.tensor_types)]
-        super().__init__(Tally(gpu.vendor.multiprocessor, units), gpu.sm_count, {})
+        super().__init__(Tally(gpu.vendor.multiprocessor, units), gpu.sm_count, gpu.properties.dies)
         self._kernel = f"take_rounds<{len(units)}>"
         gpu.allow_all_shared_memory(_SOURCE, self._kernel)
         self._round_bytes = gpu.sm_count * TAKES * len(units) * BALLOT.itemsize
