@@ -25,6 +25,7 @@ _SUSPECT = 0.05  # a change this large is never called the same
 _FEW_DF = 4  # with fewer, nor is any change beyond the minimum effect
 _MOST_SHAPES = 8
 _PRICE = 16  # in squared standard errors: about what makes a shape significant
+_SHARED_WANDER = Wander(0.05)  # little, since a lasting shift of a whole fleet is worth knowing
 _WANDER_KNOWN = 64  # hosts
 
 
@@ -92,7 +93,7 @@ def _courses(
     fleet_shapes, fleet_level, shared_drift = list[int](), np.zeros(count), 0.0
     if shared.any():
         least = max(drift.variance, assumed**2 / 4)
-        prior = Drift(least, 0, least)
+        prior = Drift(least, 0, least, _SHARED_WANDER)
         fit = _best_fit(np.where(hosts >= drifts.FLEET, shared, np.nan), prior, groups, False)
         level, squares, df = _levels(shared[fit.campaigns], fit.campaigns, fit.shapes, count)
         shared_drift = _enlarged(*prior.given(squares, df))
@@ -144,8 +145,10 @@ def _best_fit(series: Array, drift: Drift, tests: int, wander_known: bool) -> _F
     fits = [first := _fit(series, drift, tests)]
     if sum(shape >= 2 * len(series) for shape in first.shapes) > 1:  # a row of outliers is a dip
         fits.append(_fit(series, drift, tests, outliers=False))
-    if first.shapes and not wander_known:  # slower wander may explain the change
-        fits.append(_fit(series, drift._replace(wander=drift.wander.slower()), tests))
+    if first.shapes and not wander_known:
+        level, _, _ = _levels(series[first.campaigns], first.campaigns, first.shapes, len(series))
+        if np.ptp(level) < _SUSPECT:  # slower wander may explain so small a change
+            fits.append(_fit(series, drift._replace(wander=drift.wander.slower()), tests))
     return min(fits, key=lambda fit: fit.cost)
 
 
@@ -222,7 +225,7 @@ def _judge(
     fitted = np.full(count, np.nan)
     fitted[campaigns] = sign * level
 
-    def exceeds(change: Array, share: float = min_effect) -> NDArray[np.bool_]:
+    def exceeds(change: Array | np.float64, share: float = min_effect) -> NDArray[np.bool_]:
         return np.asarray(np.abs(np.expm1(sign * change)) > share)
 
     # Worse than the best level that lasted, or else better than at first.

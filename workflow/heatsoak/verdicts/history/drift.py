@@ -74,7 +74,7 @@ def shared(results: Array, hosts_measured: Array) -> Array:
     ):  # devices come and go, so their levels and the campaigns' depend on each other
         common = np.nanmedian(own - np.nanmedian(own - common, axis=1, keepdims=True), axis=0)
     level[known] = common
-    return pd.Series(level).where(known).ffill().bfill().to_numpy(np.float64)
+    return np.asarray(pd.Series(level).where(known).ffill().bfill(), np.float64)
 
 
 def learn(results: Array, hosts: int, assumed: float) -> Drift:
