@@ -16,17 +16,25 @@ def gpu_properties():
 
 
 def rate(run, steps, seconds):
-    """Steps in a second on the wall, over batches of `steps`."""
-    start, done = time.monotonic(), 0
-    while not done or time.monotonic() < start + seconds:
-        run(steps)
-        done += steps
-    return done / (time.monotonic() - start)
+    """Steps in a second, over batches of `steps`. `run` gives the seconds of each."""
+    end, times_s = time.monotonic() + seconds, []
+    while not times_s or time.monotonic() < end:
+        times_s.append(run(steps))
+    return steps * len(times_s) / sum(times_s)
+
+
+def on_the_wall(step, wait, steps):
+    start = time.monotonic()
+    for _ in range(steps):
+        step()
+    wait()
+    return time.monotonic() - start
 
 
 def batch_steps(run):
-    """How many steps fill a batch. A step is first taken to be short, and then timed better."""
+    """How many steps fill a batch. Each trial times a step better than the last."""
     steps = 1
+    run(steps)  # may compile or upload
     for _ in range(3):
         if (steps := max(1, round(BATCH_S * rate(run, steps, 0)))) == 1:
             break
@@ -34,21 +42,17 @@ def batch_steps(run):
 
 
 def replayed(step):
-    """A function that takes a number of steps on the GPU, and the steps that it counts as one."""
+    """A function that times a number of replays of a graph, and the steps in that graph."""
     import torch
 
-    def run(queue, times):
-        for _ in range(times):
-            queue()
-        torch.cuda.synchronize()
-
-    run(step, 1)
-    steps = max(1, min(512, round(0.01 * rate(partial(run, step), 1, 0))))
+    torch.cuda.synchronize()
+    step_s = min(on_the_wall(step, torch.cuda.synchronize, 1) for _ in range(2))
+    steps = max(1, min(512, round(0.01 / step_s)))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for _ in range(steps):
             step()
-    return partial(run, graph.replay), steps
+    return partial(on_the_wall, graph.replay, torch.cuda.synchronize), steps
 
 
 def product(on_gpu, dtype, order):
@@ -74,14 +78,14 @@ def product(on_gpu, dtype, order):
 
 
 def products_in_turns(device, dtype, order):
-    """The FLOP/s of heatsoak's `gemm` and of PyTorch, both by the wall clock.
+    """The FLOP/s of heatsoak's `gemm`, as it times itself, and of PyTorch by the wall clock.
 
     They take turns without a pause, so both meet the same temperature. In the order ABBA a steady
     drift cancels, and each turn first lets the clock settle under its own kernel.
     """
     on_gpu = device != "cpu"
     step = product(on_gpu, dtype, order)  # its graph does not keep the matrices alive
-    theirs, each = replayed(step) if on_gpu else (lambda steps: [step() for _ in range(steps)], 1)
+    theirs, each = replayed(step) if on_gpu else (partial(on_the_wall, step, lambda: None), 1)
     ((lane,),) = Gemm(device=device, dtype=dtype, size=order).rounds(Topology())
     with lane.open() as load:
         steps = {run: batch_steps(run) for run in (load.run, theirs)}
