@@ -61,6 +61,7 @@ def test_what_is_no_clear_duration_is_refused(text):
         (units.show_bytes(256_000), "250 KiB"),
         (units.show_bytes(2**30 // 24 * 24), "1 GiB"),
         (units.show_bytes(10**9 // 24 * 24), "1 GB"),
+        (units.show_bytes(10**6 // 24 * 24), "1 MB"),
         (units.show_bytes(85520809984), "79.65 GiB"),
         (units.show_number(999.7), "1,000"),
         (units.show_number(1.5e9), "1,500,000,000"),

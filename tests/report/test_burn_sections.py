@@ -115,7 +115,7 @@ def test_slowdowns_are_tabled_worst_first_beside_both_rates(tmp_path):
     params = {"together": "gemm size=8192 + $link"}
     section = described(together, tmp_path, outcomes, workload="together", params=params)
     assert section.tables[0].rows[["member", "alone", "shared", "slowdown"]].values.tolist() == [
-        ["$link", "300 GB/s", "200 GB/s", 1.5],
-        ["gemm", "50 TFLOP/s", "40 TFLOP/s", 1.25],
+        ["$link", 300e9, 200e9, 1.5],
+        ["gemm", 50e12, 40e12, 1.25],
     ]
     assert section.plots[0].figure.axes[0].images[0].get_array().tolist() == [[1.25, 1.5]]

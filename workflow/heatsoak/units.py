@@ -3,6 +3,7 @@
 import math
 import re
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 SECONDS = {
@@ -142,7 +143,11 @@ def show(value: float, unit: str = "") -> str:
     """Three significant digits under an SI prefix: show(5.27e13, 'FLOP/s') is '52.7 TFLOP/s'."""
     if not math.isfinite(value):
         return "n/a"
-    rounded = float(f"{value:.3g}")
+    return _with_prefix(float(f"{value:.3g}"), unit)
+
+
+@lru_cache(maxsize=4096)  # a fleet's tables have few distinct values at three digits
+def _with_prefix(rounded: float, unit: str) -> str:
     power = min(5, max(-3, math.floor(math.log10(abs(rounded)) / 3))) if rounded else 0
     prefix = ("n", "µ", "m", "", "k", "M", "G", "T", "P")[power + 3]
     return f"{show_number(rounded / 1000.0**power)} {prefix}{unit}".strip()
@@ -152,7 +157,8 @@ def show_bytes(size: float) -> str:
     """'256 B' or '1.5 GiB'. A size that is round only in powers of ten is '4 GB', as typed."""
     power = min(5, max(0, (int(size * 1.00005).bit_length() - 1) // 10))
     binary = f"{size / 1024**power:.4g}"
-    if abs(float(f"{size:.3g}") - size) < min(abs(float(binary) * 1024**power - size), size / 1e5):
+    slack = min(32, size / 2000)  # a typed size may have been cut to whole elements
+    if abs(float(f"{size:.3g}") - size) < min(abs(float(binary) * 1024**power - size), slack):
         return show(size, "B")
     return f"{binary} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
 

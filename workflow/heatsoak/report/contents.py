@@ -28,7 +28,7 @@ from heatsoak.verdicts.accept.verdicts import Verdicts
 from heatsoak.verdicts.compare.comparison import Comparison
 
 # These limits keep the page under 20 MB for any fleet.
-_EXPERIMENT_ROWS = 60_000
+_EXPERIMENT_ROWS = 50_000
 _LOGS, _LOG_LETTERS = 20, 4000
 
 

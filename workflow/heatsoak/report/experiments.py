@@ -135,7 +135,9 @@ def _table(experiment: Experiment, verdicts: Verdicts) -> Table:
     columns = [*REPEATS, "metric", "unit", "median"]
     shown = summary.loc[summary["main"] | ~summary["metric"].isin(_DETAIL), columns]
     for (metric, unit), rows in list(shown.groupby(["metric", "unit"], sort=False))[:_MOST_COLUMNS]:
-        name = f"{metric} ({unit})" if metric in table or metric in units else str(metric)
+        name = (
+            f"{metric} ({unit or 'result'})" if metric in (*table, *units, "unit") else str(metric)
+        )
         table[name] = main[REPEATS].join(rows.set_index(REPEATS)["median"], on=REPEATS)["median"]
         units[name] = display.unit_of(str(metric), str(unit))
     caption = "Results of a single run"

@@ -118,11 +118,16 @@ def full_reason(finding: Finding) -> str:
 def _lacking(verdicts: Verdicts, verdict: Verdict, title: str, link: str) -> Iterator[FindingGroup]:
     """Devices share a line if they share the reason."""
     reasons: dict[str, dict[Device, DeviceVerdict]] = defaultdict(dict)
+    labels: dict[str, list[str]] = defaultdict(list)
     for each in verdicts.by_device:
         for finding in each.findings:
             if finding.verdict is verdict:
                 reasons[finding.reason][each.device] = each
-    items = [Item(text, _who(list(devices.values())), link) for text, devices in reasons.items()]
+                labels[finding.reason] += filter(None, [finding.label])
+    items = []
+    for reason, devices in reasons.items():
+        where = f". Affected: {display.listing(labels[reason], 3)}" if labels[reason] else ""
+        items.append(Item(reason.rstrip(".") + where, _who(list(devices.values())), link))
     return _group(verdict, title, items)
 
 

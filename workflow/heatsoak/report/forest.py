@@ -49,7 +49,7 @@ def conclusion(found: comparison.Comparison) -> Decision:
         headline = "Some of the baseline's results are missing"
     else:
         headline = "No result was found to be worse than the baseline"
-    remarks = [f"Results: {display.listing(tally)}."] if tally else []
+    remarks = [f"Results: {display.listing(tally)}."] if len(tally) > 1 else []
     return Decision("note" if found.clean else "worse", headline, remarks)
 
 

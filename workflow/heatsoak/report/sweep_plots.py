@@ -130,6 +130,12 @@ def _is_single(rows: pd.DataFrame) -> bool:
     return bool(repeats == 1) and rows["device_name"].nunique() <= len(style.DEVICES)
 
 
+def _not_too_narrow(values: "pd.Series[float]") -> tuple[float, float]:
+    """A range for an axis, on which noise does not look like a spread."""
+    middle, margin = values.median(), 0.05 * abs(values.median())
+    return min(values.min(), middle - margin), max(values.max(), middle + margin)
+
+
 def _histogram(
     experiment: Experiment, rows: pd.DataFrame, roles: _Roles, metric: str, unit: str
 ) -> Plot:
@@ -137,7 +143,7 @@ def _histogram(
     values = rows.groupby(DEVICE)["value"].median()
     median, peak = values.median(), rows["peak"].max()
     drawing, ax = style.figure(height=2.4)
-    ax.hist(values, 60, color=style.VERDICTS["pass"])
+    ax.hist(values, 60, range=_not_too_narrow(values), color=style.VERDICTS["pass"])
     ax.plot(values, np.zeros(len(values)), ls="", marker=TICKUP, color=style.CPU, markersize=6)
     keys = []
     for name, x, look in (("median", median, {}), ("peak", peak, _PEAK_LINE)):
@@ -319,6 +325,8 @@ def against_energy(experiment: Experiment) -> Iterator[Plot]:
             continue
         drawing, ax = _scatter(experiment, rows)
         x, y = rows["cost"], rows["median"]
+        ax.update_datalim(list(zip(_not_too_narrow(x), _not_too_narrow(y), strict=True)))
+        ax.autoscale_view()
         style.label(ax.xaxis, name, cost_unit, log=x.max() > 30 * x.min())
         style.label(ax.yaxis, metric, unit, log=y.max() > 30 * y.min())
         caption = f"{_shown(rows, metric, unit)} against {name}. Left is cheaper."

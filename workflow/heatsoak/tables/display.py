@@ -71,7 +71,7 @@ def unit_of(metric: str, unit: str) -> str:
 
 
 def percent(fraction: float, signed: bool = False) -> str:
-    return "n/a" if pd.isna(fraction) else f"{fraction:{'+' if signed else ''}.1%}"
+    return "n/a" if pd.isna(fraction) else f"{fraction:{'+' if signed else ''}z.1%}"
 
 
 def title(column: str) -> str:

@@ -6,7 +6,6 @@ from base64 import b64encode
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +15,7 @@ from heatsoak import __version__
 from heatsoak.report import style
 from heatsoak.report.index import PlotFile
 from heatsoak.report.page import grid, pieces
-from heatsoak.report.page.pieces import Decision, FindingGroup, Image, Item
+from heatsoak.report.page.pieces import Decision, FindingGroup, Image
 from heatsoak.report.section import Headline, KeptPlot, Plot, Section
 from heatsoak.store.records import atomic
 from heatsoak.tables import display
@@ -50,9 +49,6 @@ class Page:
     title: str
     plots: Path
     formats: Iterable[str] = ()
-    findings: list[tuple[str, str]] = field(default_factory=list)
-    """For a page that sets no `decisions` and no `groups`: each a kind, such as fail or note, and a
-    sentence. Those of the kind `headline` stand at the top."""
     facts: list[str] = field(default_factory=list)
     """Under the title: the date and the hardware."""
     decisions: list[Decision] = field(default_factory=list)
@@ -117,8 +113,6 @@ class Page:
         environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
         html = environment.get_template("report.html.j2").render(
             page=self,
-            decisions=self.decisions or self._plain_decisions(),
-            groups=self.groups or self._plain_groups(),
             display=display,
             pieces=pieces,
             file_name=file_name,
@@ -127,18 +121,6 @@ class Page:
         )
         with atomic(path) as file:
             file.write(html.encode(errors="replace"))
-
-    def _plain_decisions(self) -> list[Decision]:
-        lines = [text for kind, text in self.findings if kind == "headline"]
-        is_bad = any(kind in ("fail", "worse") for kind, _ in self.findings)
-        return [Decision("fail" if is_bad else "note", lines[0], lines[1:])] if lines else []
-
-    def _plain_groups(self) -> list[FindingGroup]:
-        return [
-            FindingGroup(kind, "", [Item(text) for _, text in own])
-            for kind, own in groupby(self.findings, key=lambda each: each[0])
-            if kind != "headline"
-        ]
 
 
 def file_name(text: str) -> str:

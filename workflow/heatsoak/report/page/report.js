@@ -45,6 +45,15 @@ function followLink() {
 addEventListener("hashchange", followLink);
 followLink();
 
+// A long list of hosts wraps at its commas. Copying it still gives one line.
+for (const list of document.querySelectorAll(".list code")) {
+  list.replaceChildren(...list.textContent.split(/(?<=,)/).flatMap((piece) => [piece, element("wbr")]));
+}
+
+addEventListener("beforeprint", () => {
+  for (const folded of document.querySelectorAll(".more")) folded.open = true;
+});
+
 const lookup = document.querySelector("#lookup");
 function lookUp(event) {
   event.preventDefault();

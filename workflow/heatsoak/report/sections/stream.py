@@ -12,12 +12,13 @@ def describe(experiment: Experiment) -> Section:
     rows, section = headlines.main_rows(experiment), Section()
     rows = rows.assign(place=rows["run"].map(_places(experiment)))
     for _, own in rows.groupby(["model", *rows.columns.intersection(["dtype"])], dropna=False):
-        cached, beyond = own[own["place"] == "cache"], own[own["place"] != "cache"]
-        if len(beyond):
-            # A cache still serves a part of a size that is just too large for it.
-            largest = beyond[~(beyond["size"].astype(float) < beyond["size"].astype(float).max())]
-            name = "memory bandwidth" if (largest["place"] == "memory").all() else ""
-            section.headlines.append(headlines.best(experiment, largest, name))
+        cached, memory, unknown = (own[own["place"] == x] for x in ("cache", "memory", ""))
+        if len(memory):
+            section.headlines.append(
+                headlines.best(experiment, _largest(memory), "memory bandwidth")
+            )
+        elif len(unknown):
+            section.headlines.append(headlines.best(experiment, _largest(unknown)))
         if len(cached):
             section.headlines.append(headlines.best(experiment, cached, "cache bandwidth"))
     if (rows["place"] == "cache").any():
@@ -28,11 +29,22 @@ def describe(experiment: Experiment) -> Section:
     return section
 
 
+def _largest(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each kernel at its largest size. A cache still serves part of a size just above it."""
+    sizes = rows["size"].astype(float)
+    kernels = rows.reindex(columns=["kernel"])["kernel"]
+    return rows[~(sizes < sizes.groupby(kernels, dropna=False).transform("max"))]
+
+
 def _places(experiment: Experiment) -> "pd.Series[str]":
     """By run: `cache`, `memory`, or nothing if it is not known."""
-    runs = experiment.runs.reindex(columns=["model", "stores"])
+    runs = experiment.runs.reindex(columns=["host", "kind", "model", "stores"])
     models = {name: gpu_models.find(name) for name in runs["model"].unique()}
     cache = runs["model"].map({name: x.cache_bytes for name, x in models.items() if x})
+    facts = experiment.tables.devices
+    of_cpus = facts[(facts["device_id"] == "cpu") & facts["key"].str.startswith("cache_L")]
+    largest = pd.to_numeric(of_cpus["value"], errors="coerce").groupby(of_cpus["host"]).max()
+    cache = cache.mask(runs["kind"] == "cpu", runs["host"].map(largest))
     pass_bytes = (experiment.values("bandwidth") * experiment.values("time")).reindex(runs.index)
     # A GPU's run gets a share of the memory's peak only if no cache can have served it.
     has_share = experiment.values(peaks.SHARE_OF_PEAK).reindex(runs.index).notna()
