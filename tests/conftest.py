@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,47 @@ pytest_plugins = [
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+# These install, compile, start a browser, or run snakemake many times: `make test-slow`.
+SLOW = [
+    "devices/test_rocm.py",
+    "e2e/test_auto_repeats.py",
+    "e2e/test_examples.py",
+    "e2e/test_install.py",
+    "e2e/test_signals.py",
+    "e2e/test_snakemake_flags.py",
+    "e2e/test_users_rules.py",
+    "report/test_in_browser.py",
+    "workloads/test_kernels.py",
+]
+# A skip for lack of software gives such a reason. No installation adds a core or a GPU.
+LACKS_SOFTWARE = re.compile(r"Skipped: (needs (?!two )|could not import)")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out of `make test`; see SLOW in conftest.py")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    slow = {(Path(__file__).parent / name).resolve(strict=True) for name in SLOW}
+    for item in items:
+        if "slurm_cluster" in item.fixturenames:
+            item.add_marker("slurm")
+        if item.path.resolve() in slow:
+            item.add_marker("slow")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI installs all that the tests need, so there a test that lacks software fails."""
+    report = yield
+    required = os.environ.get("HEATSOAK_REQUIRE_ALL") and not item.get_closest_marker("gpu")
+    if required and report.skipped and isinstance(report.longrepr, tuple):
+        *_, reason = report.longrepr
+        if LACKS_SOFTWARE.match(reason):
+            report.outcome, report.longrepr = "failed", f"HEATSOAK_REQUIRE_ALL is set. {reason}"
+    return report
 
 
 def pytest_runtest_setup(item):
