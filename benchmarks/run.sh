@@ -13,6 +13,8 @@ cd "$(dirname "$0")/.."
 
 tests() { python3 -m pytest -q -m 'gpu and not managed' --tb=short; }
 audit() { python3 benchmarks/audit.py gpu && python3 benchmarks/audit.py cpu --points 60; }
+lanes() { python3 benchmarks/lanes.py gpu && python3 benchmarks/lanes.py stand-in; }
+node_time() { python3 benchmarks/node_time.py gpu && python3 benchmarks/node_time.py cpu; }
 loads() {
     python3 benchmarks/loads.py --node-burn-gpu "$peers/node-burn-gpu" \
         --node-burn-cpu "$peers/node-burn-cpu" --babelstream "$peers/babelstream" \
@@ -42,6 +44,10 @@ collectives() {
     python3 benchmarks/collectives.py cpu "$peers" &&
         python3 benchmarks/collectives.py gpu "$peers/nccl-tests" --sizes 64MiB --rounds 3
 }
+network() {
+    python3 benchmarks/network.py --osu-latency "$peers/osu_latency" --osu-bw "$peers/osu_bw"
+}
+history() { python3 benchmarks/history.py; }
 scale() {
     local scratch
     scratch=$(mktemp -d)
@@ -55,7 +61,8 @@ scale() {
     return $status
 }
 
-[ $# -gt 0 ] || set -- tests audit loads shapes burns memtest yardstick sampling transfers collectives scale
+[ $# -gt 0 ] || set -- tests audit lanes node_time loads shapes burns memtest yardstick sampling \
+    transfers collectives network history scale
 failed=0
 for part; do
     echo "== $part"
