@@ -10,7 +10,7 @@ pytestmark = pytest.mark.both_vendors
 
 
 def outcomes():
-    return run("link", size=100_000, duration=0.02, warmup=0)
+    return run("link", size=500_000, duration=0.001, warmup=0)
 
 
 def test_every_gpu_sends_to_every_other_and_turns_peer_access_off_again(cuda):
