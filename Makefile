@@ -15,13 +15,24 @@ INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/heatsoak
 
-.PHONY: run test test-gpu test-vm lint setup reference nvrtc hiprtc debian13
+.PHONY: run test test-slow test-slurm test-gpu test-vm lint setup reference nvrtc hiprtc debian13
 
 run: setup
 	$(BIN)/snakemake
 
+# These three targets share the tests between them, and CI runs all three.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --durations 10
+
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST) -m 'not slow and not slurm'
+
+# Installation, the examples, the browser, and the kernels under `make nvrtc hiprtc`.
+test-slow: .venv/installed-dev
+	$(PYTEST) -m 'slow and not slurm'
+
+# Starts Slurm in namespaces of its own. Needs root, Slurm, munge and iproute2.
+test-slurm: .venv/installed-dev
+	$(PYTEST) -m slurm
 
 # On a node with GPUs. It leaves all that it prints in gpu-report.txt, to be sent back.
 test-gpu: .venv/installed-dev

@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -89,15 +88,3 @@ def test_any_combination_is_either_refused_or_delivers_its_bytes(cuda, keys, lay
     assert workloads.thaw(workloads.freeze(transfer)) == transfer
     for outcome in run(**workloads.freeze(transfer)):
         assert outcome.status == "ok" or "CPUs allowed here" in outcome.reason, outcome.reason
-
-
-def test_calls_match_the_toolkits_header(cuda):
-    """The stand-in takes the arguments that the product passes, so this checks both."""
-    header = Path("/usr/local/cuda/include/cuda.h")
-    if not header.exists():
-        pytest.skip("needs the CUDA toolkit's cuda.h")
-    text = re.sub(r"/\*.*?\*/", "", header.read_text(), flags=re.DOTALL)
-    declared = dict(re.findall(r"CUresult CUDAAPI (\w+)\(([^)]*)\);", text)[::-1])
-    for name, function in vars(cuda.library).items():
-        arguments = declared.get(name) or declared[re.sub("(_v2|WithFlags)$", "", name)]
-        assert len(function.argtypes) == len(re.findall(r",|(?<!^void)$", arguments)), name
