@@ -143,14 +143,22 @@ def test_dead_nodes_soon_stop_playing_and_their_partners_do_not(aborts):
     assert starts < (200 if aborts else 20)
 
 
-@pytest.mark.parametrize(("size", "noted"), [(8, {"n2": 40}), ("4MiB", {})])
-def test_short_messages_note_a_rank_that_shared_its_cpu(size, noted):
-    network = SimulatedNetwork(4, lambda *_: 100, aborts=False)
-    network.off_cpu = {1: 0.02, 2: 0.4}
+@pytest.mark.parametrize(
+    ("size", "off_cpu", "excused"),
+    [
+        ("4MiB", {1: 0.02, 2: 0.4}, {"n2": 40}),
+        ("4MiB", dict.fromkeys(range(3), 0.5), {}),
+        (8, dict.fromkeys(range(3), 0.5), {"n0": 50, "n1": 50, "n2": 50}),
+    ],
+)
+def test_a_rank_that_shares_its_cpu_has_foreign_load(size, off_cpu, excused):
+    network = SimulatedNetwork(3, lambda *_: 100, aborts=False)
+    network.off_cpu = off_cpu
     with ExitStack() as stack:
         (load := Tournament(Network(size=size), network.start, stack)).run(1)
     outcomes = {node: outcome for node, (outcome,) in load.split(Outcome("")).items()}
-    assert {node: x.details["foreign_load"] for node, x in outcomes.items() if x.warnings} == noted
+    assert {node: x.details["foreign_load"] for node, x in outcomes.items() if x.details} == excused
+    assert "foreign load" in outcomes["n2"].warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,9 @@ def measure(site, **keys):
     config |= {"campaign": "baseline", "plots": {"timelines": 0}}
     config["targets"]["delivery"] = {"nodes": ",".join(NODES), "gpus": 0}
     config["experiments"]["pairs"] |= KEYS | keys
-    del config["accept"]
+    rate, latency = config["accept"]["floors"]
+    rate["min"], latency["max"] = "1 MB/s", "1 s"
+    config["accept"]["floors"] = [rate, latency] if "measure" in keys else [rate]
     project.configure(yaml.safe_dump(config))
     project.env |= MPI_ENV
     project.snakemake("--profile", "slurm")

@@ -54,8 +54,9 @@ class Network(Settings, Workload):
     def timeout_s(self) -> float:
         """It allows for a slow link in every round, all retests, and several dead nodes."""
         turns = self._turns() + schedule.RETESTS_PER_NODE * self._nodes
-        slow_s = 2 * self.pair_s(_USUAL_RATE / 10) + 10 * LONG_WINDOW_S
-        dead_s = min(_RESTARTS, self._turns()) * (self.pair_timeout_s() + _START_S)
+        slow_s = 2 * self.pair_s(_USUAL_RATE / 10) + 5 * LONG_WINDOW_S
+        restarts = min(_RESTARTS, self._turns())
+        dead_s = restarts * (self.link_timeout + _START_S) + 2 * self.pair_timeout_s()
         return 120 + (turns * slow_s + dead_s) * (_MOST_GPUS if self.device == "gpu" else 1)
 
     def cpu_request(self) -> tuple[str, int]:

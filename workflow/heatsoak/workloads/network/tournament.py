@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from operator import methodcaller
-from statistics import fmean
+from statistics import fmean, median_low
 from typing import Any
 
 from heatsoak.errors import HeatsoakError
@@ -75,14 +75,23 @@ class Tournament(Load):
             replace(device, columns=dict(outcome.columns), window=outcome.window, pairs=own)
             for device, own in zip(self._devices, pairs, strict=True)
         ]
-        for node, each in enumerate(outcomes):
+        for each in outcomes:
             each.status, each.reason = outcome.status, outcome.reason
             each.warnings += outcome.warnings
-            off_cpu = fmean(self._off_cpu[node] or [0])
-            if self._settings.short and off_cpu > _MOST_OFF_CPU:
-                each.details["foreign_load"] = round(100 * off_cpu, 2)
-                each.warnings.append(f"foreign load: its rank lost {off_cpu:.0%} of its CPU's time")
+        self._note_foreign_load(outcomes)
         return {name: [each] for name, each in zip(self._names, outcomes, strict=True)}
+
+    def _note_foreign_load(self, outcomes: list[Outcome]) -> None:
+        shares = [fmean(self._off_cpu[node] or [0]) for node in range(len(outcomes))]
+        # Long messages depend less on the CPU, so a load on most nodes excuses none of them.
+        excuses = self._settings.short or median_low(shares) <= _MOST_OFF_CPU
+        for outcome, share in zip(outcomes, shares, strict=True):
+            if share > _MOST_OFF_CPU:
+                outcome.warnings.append(
+                    f"foreign load: its rank lost {share:.0%} of its CPU's time"
+                )
+                if excuses:
+                    outcome.details["foreign_load"] = round(100 * share, 2)
 
     def _play_round(self, routes: list[Route]) -> None:
         for route in routes:
