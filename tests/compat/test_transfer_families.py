@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 ROWS = {
     name: ({"workload": "transfer"} | yaml.safe_load(f"{{{config}}}"), ran)
     for name, config, ran in re.findall(
-        r"^\| `(\w+)(?:\[_flush\])?` \| `(.*)` \| (yes|one GPU|no) \|$",
+        r"^\| `(\w+)(?:_\{coarse,fine\})?(?:\[_flush\])?` \| `(.*)` \| (yes|one GPU|no) \|$",
         (ROOT / "docs/transfer-families.md").read_text(),
         re.MULTILINE,
     )
@@ -64,7 +64,13 @@ NVBANDWIDTH = expand("""
 def test_the_map_has_every_family_and_case():
     assert len(NVBANDWIDTH) == 35
     assert set(ROWS) == CUDA | HIP | NVBANDWIDTH
-    assert {family.name.removesuffix("_flush") for family in FAMILIES} == CUDA
+    assert {stem(family) for family in FAMILIES["CUDA"]} == CUDA
+    on_hip = {stem(family) for family in FAMILIES["HIP"] if "libc" not in family.name}
+    assert on_hip == HIP - {"Comm_implicit_mapped_HostWrGPU"}
+
+
+def stem(family):
+    return re.sub("_flush|_coarse|_fine", "", family.name)
 
 
 def work(frozen):
@@ -74,15 +80,16 @@ def work(frozen):
     return tuple((frozen | places).items()), src, src if dst == "same" else dst
 
 
-def test_each_config_is_valid_and_is_what_the_command_runs_under_that_name():
+@pytest.mark.parametrize("runtime", FAMILIES)
+def test_each_config_is_valid_and_is_what_the_command_runs_under_that_name(runtime):
     named = {}
-    for each in benchmarks(Host([0, 1], {0: 4}, lambda *_: True)):
+    for each in benchmarks(Host([0, 1], {0: 4}, lambda *_: True, runtime)):
         frozen = workloads.freeze(workloads.thaw(each.entry))
-        named.setdefault(each.family.name, set()).add(work(frozen))
+        named.setdefault(stem(each.family), set()).add(work(frozen))
     for name, (entry, _) in ROWS.items():
         points = {work(task.point.workload) for task in local_tasks({name: entry})}
         assert points
-        assert name not in CUDA or points <= named[name], name
+        assert name not in named or points <= named[name], name
 
 
 def test_no_shipped_config_uses_managed_memory():

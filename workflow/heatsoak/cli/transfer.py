@@ -45,7 +45,8 @@ def command(
     """Measure transfers and call costs, with Comm|Scope's flags and names.
 
     --benchmark_list_tests prints the names instead. Managed-memory families run only if the
-    filter names them, by UM_, Prefetch, Demand, Latency or Managed.
+    filter names them, by UM_, Prefetch, Demand, Latency, Managed or managed. On AMD's GPUs the
+    names are those of Comm|Scope's HIP build.
     """
     from heatsoak.compat import commscope_filter, google_benchmark
 

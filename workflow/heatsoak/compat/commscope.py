@@ -14,6 +14,7 @@ class Host(NamedTuple):
     cpus: Mapping[int, int]
     """The number of CPUs of each NUMA node."""
     can_reach: Callable[[int, int], bool]
+    runtime: str = "CUDA"
 
 
 class Argument(NamedTuple):
@@ -158,9 +159,7 @@ def _boxes() -> Iterator[Family]:
 
 
 def _managed() -> Iterator[Family]:
-    up = {"numa": "{0}", "src": "managed", "dst": "managed-gpu:{1}"}
-    down = {"numa": "{0}", "src": "managed-gpu:{1}", "dst": "managed"}
-    across = {"src": "managed-gpu:{0}", "dst": "managed-gpu:{1}"}
+    up, down, across = _PAGES_UP, _PAGES_DOWN, _PAGES_ACROSS
     for word, method, arguments, pairs in (
         ("Prefetch", "prefetch", _sizes(10, 30), "different ascending"),
         ("Demand", "demand", _sizes(12, 30), "different"),
@@ -191,10 +190,8 @@ def _calls() -> Iterator[Family]:
 
     name, here = "Comm_cudart_", {"numa": "{0}", "dst": "gpu:{1}"}
     pair, near = {"src": "gpu:{0}", "dst": "gpu:{1}"}, "reach ascending"
-    places, sizes = "@numa_id gpu", [Argument(f"/{n}", {"size": n}) for n in _ARGUMENT_BYTES]
-    yield Family(f"{name}kernel", places, call("launch", **here), sizes, "", _THREADED)
-    entry = call("synchronize", **here)
-    yield Family("Comm_cudaDeviceSynchronize", places, entry, _ONCE, "", _THREADED)
+    places = "@numa_id gpu"
+    yield from _launches(f"{name}kernel", "Comm_cudaDeviceSynchronize")
     for way, src, dst in (
         ("PinnedToGPU", "registered", "gpu:{1}"),
         ("GPUToPinned", "gpu:{1}", "registered"),
@@ -219,6 +216,60 @@ def _calls() -> Iterator[Family]:
     yield Family("Comm_libc_malloc_memset", "@numa_id", call("malloc-touch", numa="{0}"), sizes)
 
 
+def _hip_copies() -> Iterator[Family]:
+    places, pair = "@numa_id hip_id", "src_id dst_id"
+    for flush, prepare in (("", "rewrite"), ("_flush", "flush")):
+        name, how = "Comm_hipMemcpy_", {"prepare": prepare, "timer": "host"}
+        yield Family(f"{name}NUMAToGPU{flush}", places, _up("pageable") | how, _sizes(8, 33))
+        yield Family(f"{name}GPUToNUMA{flush}", places, _down("pageable") | how, _sizes(8, 33))
+        name, how = "Comm_hipMemcpyAsync_", {"prepare": prepare}
+        for word, kind in (("Pageable", "pageable"), ("Pinned", "pinned")):
+            yield Family(f"{name}{word}ToGPU{flush}", places, _up(kind) | how, _sizes(8, 30))
+            yield Family(f"{name}GPUTo{word}{flush}", places, _down(kind) | how, _sizes(8, 30))
+            both = _up(kind) | {"duplex": True} | (how if flush else {})
+            yield Family(f"{name}Duplex_{word}{flush}", places, both, _sizes(8, 31))
+    yield Family("Comm_hipMemcpy_GPUToGPU", "hip_0 hip_1", _PAIR | {"timer": "host"}, _sizes(8, 33))
+    yield Family("Comm_hipMemcpyAsync_GPUToGPU", pair, _PAIR, _sizes(8, 30))
+
+
+def _hip_kernels() -> Iterator[Family]:
+    name, sizes, direct = "Comm_implicit_mapped_", _sizes(12, 30), {"method": "zero-copy"}
+    for flush, prepare in (("", "rewrite"), ("_flush", "flush")):
+        how = direct | {"grain": "coarse", "prepare": prepare}
+        yield Family(f"{name}GPURdHost{flush}", "@own_numa rd_gpu", _up("pinned") | how, sizes)
+        yield Family(f"{name}GPUWrHost{flush}", "@own_numa wr_gpu", _down("pinned") | how, sizes)
+    yield Family(f"{name}GPUWrGPU", "wr_gpu own_gpu", _PAIR | direct, sizes, f"{_PEERS} ascending")
+    name, places = "Comm_implicit_managed_", "@src_numa dst_gpu"
+    for grain in ("coarse", "fine"):
+        how = direct | {"grain": grain}
+        yield Family(f"{name}GPURdHost_{grain}", places, _up("managed") | how, sizes)
+        yield Family(f"{name}GPUWrHost_{grain}", places, _down("managed") | how, sizes)
+        # The pages start on the first GPU, and the second writes them.
+        entry = _PAIR | how | {"src": "gpu:{1}", "dst": "managed-gpu:{0}"}
+        yield Family(f"{name}GPUWrGPU_{grain}", "src_gpu dst_gpu", entry, sizes, "ascending")
+        entry = how | {"numa": "{0}", "src": "pageable", "dst": "managed-gpu:{1}"}
+        for flush, prepare in (("", "none"), ("_flush", "flush")):
+            by_cpu = entry | {"initiator": "src", "threads": "all", "prepare": prepare}
+            yield Family(f"{name}HostWrGPU_{grain}{flush}", "@dst_numa src_gpu", by_cpu, sizes)
+
+
+def _hip_managed() -> Iterator[Family]:
+    name, sizes, how = "Comm_prefetch_managed_", _sizes(10, 30), {"method": "prefetch"}
+    yield Family(f"{name}HostToGPU", "@numa_id hip_id", _PAGES_UP | how, sizes)
+    yield Family(f"{name}GPUToHost", "@numa_id hip_id", _PAGES_DOWN | how, sizes)
+    entry = _PAGES_ACROSS | how
+    yield Family(f"{name}GPUToGPU", "src_gpu dst_gpu", entry, sizes, "different ascending")
+    entry = _PAGES_UP | {"method": "demand"}
+    yield Family("Comm_hipManaged_HostToGPUWriteDst", "@src_numa dst_gpu", entry, _sizes(12, 30))
+
+
+def _launches(launch: str, synchronize: str) -> Iterator[Family]:
+    here, places = {"workload": "calls", "numa": "{0}", "dst": "gpu:{1}"}, "@numa_id gpu"
+    sizes = [Argument(f"/{n}", {"size": n}) for n in _ARGUMENT_BYTES]
+    yield Family(launch, places, here | {"call": "launch"}, sizes, "", _THREADED)
+    yield Family(synchronize, places, here | {"call": "synchronize"}, _ONCE, "", _THREADED)
+
+
 def _up(kind: str) -> dict[str, Any]:
     return {"numa": "{0}", "src": kind, "dst": "gpu:{1}", "timer": "events"}
 
@@ -229,12 +280,19 @@ def _down(kind: str) -> dict[str, Any]:
 
 _NUMA_GPU, _GPUS, _PEERS = "@numa_id cuda_id", "gpu0 gpu1", "reach different"
 _PAIR: dict[str, Any] = {"src": "gpu:{0}", "dst": "gpu:{1}", "timer": "events"}
-FAMILIES = [*_copies(), *_kernels(), *_boxes(), *_managed(), *_calls()]
+_PAGES_UP = {"numa": "{0}", "src": "managed", "dst": "managed-gpu:{1}"}
+_PAGES_DOWN = {"numa": "{0}", "src": "managed-gpu:{1}", "dst": "managed"}
+_PAGES_ACROSS = {"src": "managed-gpu:{0}", "dst": "managed-gpu:{1}"}
+_CUDA = [*_copies(), *_kernels(), *_boxes(), *_managed(), *_calls()]
+_HIP = [*_hip_copies(), *_hip_kernels(), *_hip_managed()]
+_HIP += _launches("Comm_hip_kernel", "Comm_hipDeviceSynchronize")
+_WITHOUT_GPU = [each for each in _CUDA if "libc" in each.name]
+FAMILIES = {"CUDA": _CUDA, "HIP": _HIP + _WITHOUT_GPU}
 
 
 def benchmarks(host: Host) -> Iterator[Benchmark]:
     """The benchmarks that this host can run, ordered by family and then by route."""
-    for family in (each for each in FAMILIES if host.gpus or "libc" in each.name):
+    for family in FAMILIES[host.runtime] if host.gpus else _WITHOUT_GPU:
         names = family.places.split()
         for numbers in product(*(host.cpus if x[0] == "@" else host.gpus for x in names)):
             if family.pairs and not _has_pair(family.pairs, host, *numbers):
@@ -250,7 +308,7 @@ def benchmarks(host: Host) -> Iterator[Benchmark]:
             for argument, threads in product(family.arguments, teams):
                 if argument.entry.get("threads", 0) <= cpus:
                     name = stem + argument.label + family.suffix.format(threads)
-                    full = {**entry, "threads": threads, **argument.entry}
+                    full = {**entry, "threads": entry.get("threads", threads), **argument.entry}
                     yield Benchmark(name, family, full, {**places, **argument.counters})
 
 

@@ -11,7 +11,7 @@ from heatsoak.host import numa
 from heatsoak.host.cpus import Topology, format_list
 
 log = logging.getLogger(__name__)
-_NAMES_MANAGED = re.compile(r"UM|Prefetch|Demand|Latency|Managed")
+_NAMES_MANAGED = re.compile(r"UM|Prefetch|Demand|Latency|[Mm]anaged|prefetch")
 
 
 def select(pattern: str, cuda: list[int] | None, nodes: list[int] | None) -> list[Benchmark]:
@@ -19,7 +19,7 @@ def select(pattern: str, cuda: list[int] | None, nodes: list[int] | None) -> lis
     host, lack = _this_host(cuda, nodes)
     chosen = [each for each in benchmarks(host) if matches(each.name)]
     if lack:
-        with_two_gpus = Host(sorted({*host.gpus, 0, 1}), host.cpus, lambda *_: True)
+        with_two_gpus = host._replace(gpus=sorted({*host.gpus, 0, 1}), can_reach=lambda *_: True)
         if missed := sum(matches(each.name) for each in benchmarks(with_two_gpus)) - len(chosen):
             message = f"{missed:,} matching benchmarks cannot run: {lack}"
             if not chosen:
@@ -27,7 +27,8 @@ def select(pattern: str, cuda: list[int] | None, nodes: list[int] | None) -> lis
             if not (cuda or host.gpus):
                 log.warning("%s", message)
     if not chosen:
-        raise HeatsoakError(f"no benchmark matches '{pattern}'; see --benchmark_list_tests")
+        hint = f"see --benchmark_list_tests, which has the names for {host.runtime} here"
+        raise HeatsoakError(f"no benchmark matches '{pattern}'; {hint}")
     return chosen
 
 
@@ -52,7 +53,7 @@ def _this_host(cuda: list[int] | None, nodes: list[int] | None) -> tuple[Host, s
             found = f"this host has {format_list(there)}" if there else lack
             raise Unavailable(f"{flag} {min(absent)} is not here: {found}")
     cpus = {x: len(topology.numa_nodes[x] or topology.allowed) for x in sorted(nodes or usable)}
-    return Host(sorted(set(cuda or range(count))), cpus, gpus.can_reach), lack
+    return Host(sorted(set(cuda or range(count))), cpus, gpus.can_reach, gpus.runtime()), lack
 
 
 def without_unnamed_managed(chosen: list[Benchmark], pattern: str) -> list[Benchmark]:

@@ -69,7 +69,7 @@ def _in_passes(entry: Entry) -> Entry:
     if entry["workload"] != "transfer" or entry.get("size", 0) < LARGE_BYTES:
         return entry
     longest_s = units.seconds(entry.get("duration", _LARGE_S))
-    return entry | {"repeats": _PASSES * entry["repeats"], "duration": longest_s / _PASSES}
+    return {**entry, "repeats": _PASSES * entry["repeats"], "duration": longest_s / _PASSES}
 
 
 def _in_turn(runs: list[Iterator[Record]], counts: list[int]) -> Iterator[list[Outcome]]:
