@@ -103,3 +103,15 @@ def busy_answers(chip):
         answers["get_gpu_compute_partition"] = "SPX"
         answers["get_gpu_metrics_info"] = {"ppt_residency_acc": 0, "socket_thm_residency_acc": 0}
     return answers
+
+
+def kernel_files(count, version=90402):
+    """For the fixture `tree`: a CPU and these GPUs, as the kernel shows them."""
+    files = {"dev/kfd": "", "sys/class/kfd/kfd/topology/nodes/0/properties": "simd_count 0"}
+    for n in range(count):
+        node = {"gfx_target_version": version, "drm_render_minor": 128 + n, "unique_id": 0xA0 + n}
+        node |= {"domain": 0, "location_id": (0xC0 + n) << 8}
+        text = "\n".join(f"{key} {value}" for key, value in node.items())
+        files[f"sys/class/kfd/kfd/topology/nodes/{n + 1}/properties"] = text
+        files[f"dev/dri/renderD{128 + n}"] = ""
+    return files

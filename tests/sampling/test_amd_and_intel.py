@@ -51,7 +51,6 @@ class Amdsmi:
             powered = not (handle % 2 and self.chip == MI250)
             answers = {
                 "gpu_device_uuid": f"amd-{handle}",
-                "gpu_enumeration_info": {"hip_id": 1 - handle},
                 "gpu_asic_info": {"device_id": self.chip},
                 "gpu_device_bdf": f"0000:0{handle}:00.0",
                 "gpu_ecc_enabled": 0x3,
@@ -104,7 +103,6 @@ def test_amd_units(monkeypatch):
         None,
         100,
     )
-    assert "gpu:1" in gpu.names
 
 
 @pytest.mark.parametrize(
@@ -199,7 +197,7 @@ def test_a_total_can_name_a_gpu_whose_binding_is_missing(
 
 def test_amd_partitions_count_once_and_cards_without_a_serial_apart(monkeypatch):
     parts = amd_gpus(monkeypatch, MI300X, gpu_device_bdf="0000:01:00.0")
-    assert list(domains(parts)) == ["amd-0"]
+    assert list(domains(parts)) == ["card:amd-0"]
     assert list(domains(amd_gpus(monkeypatch, MI300X, gpu_device_uuid="x"))) == ["x", "x-1"]
 
 

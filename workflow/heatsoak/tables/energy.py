@@ -12,7 +12,7 @@ import numpy as np
 from heatsoak.store.outcomes import Better, Figure, Outcome, Phase
 from heatsoak.store.readings import Readings, unpack
 from heatsoak.store.records import Record
-from heatsoak.store.traces import Channel, Part, Trace
+from heatsoak.store.traces import Channel, Part
 from heatsoak.tables.energy_meters import Counter, Gauge, Joules, Meter, NoEnergy
 from heatsoak.tables.samples import sensed_device
 from heatsoak.units import show, show_seconds
@@ -74,6 +74,14 @@ def figures(record: Record, outcome: Outcome) -> list[Figure]:
     return RunEnergy(record).figures(outcome)
 
 
+def of_card(record: Record, outcome: Outcome) -> DomainEnergy | None:
+    """For a die or a partition, which has no power of its own: that of its whole card."""
+    facts = record.facts.get(outcome.device_id, {})
+    if not (facts.get("shares_power") and outcome.window):
+        return None
+    return RunEnergy(record).of_domain(str(facts["power_domain"]), outcome.window)
+
+
 def per_joule(rate: str) -> str:
     """The name of the metric that holds this rate's work per joule."""
     return "bytes_per_joule" if rate == "bandwidth" else f"{rate}_per_joule"
@@ -94,7 +102,7 @@ class RunEnergy:
                 grouped[channel.sensor, channel.device_id][index] = channel
         samples = unpack(record.trace.samples)
         self._record = record
-        self._domains = [_Domain(record.trace, each, samples) for each in grouped.values()]
+        self._domains = [_Domain(record, each, samples) for each in grouped.values()]
         sets = ([x for part in parts for x in self._of_part(part)] for parts in _DISJOINT)
         for domain in next(filter(None, sets), list[_Domain]()):
             domain.in_total = True
@@ -114,14 +122,17 @@ class RunEnergy:
         device_id = outcome.device_id
         sensed = sensed_device(self._record, device_id)
         is_slice = sensed != device_id
+        facts = self._record.facts.get(sensed, {})
+        domain = str(facts.get("power_domain") or sensed)
         if not device_id:
             row = self.total(window)
         elif device_id == "cpu":
             row = add_up(window, [each.row(window) for each in self._of_part("cpu")])
+        elif facts.get("shares_power"):
+            reason = f"it shares one power sensor with the other dies or partitions of {domain}"
+            row = replace(add_up(window, []), reason=f"{reason}; see the energy table")
         else:
-            row = add_up(
-                window, [each.row(window) for each in self._domains if each.name == sensed]
-            )
+            row = self.of_domain(domain, window)
         if row.energy is None and not row.reason:
             row = replace(row, reason=self._why_unmeasured(device_id))
         if is_slice:
@@ -147,6 +158,8 @@ class RunEnergy:
             obstacle = "a MIG slice has no sensor of its own"
         elif device_id == "cpu" and self._shares_cpus(outcome, window):
             obstacle = "other NUMA nodes were loaded too, and the energy is that of all CPUs"
+        elif domain != sensed and row.energy and self._cpu_loads(window):
+            obstacle = "the CPU was loaded too, and the energy is that of the whole module"
         elif row.energy and timed_s < _TIMED * (window.end - window.start):
             share = f"{1 - _TIMED:.0%}"
             obstacle = f"untimed steps, such as preparation, took over {share} of the phase"
@@ -157,19 +170,28 @@ class RunEnergy:
                 found.append(Figure(per_joule(rate), value, unit, "higher", obstacle or note))
         return found
 
+    def of_domain(self, name: str, phase: Phase) -> DomainEnergy:
+        return add_up(phase, [each.row(phase) for each in self._domains if each.name == name])
+
     def counted_parts(self) -> list[str]:
         """The part that each domain of the total covers."""
         return [each.part for each in self._domains if each.in_total]
 
+    def _cpu_loads(self, window: Phase) -> list[Outcome]:
+        return [
+            each
+            for each in self._record.outcomes
+            if each.device_id == "cpu"
+            and each.window is not None
+            and each.window.start < window.end
+            and window.start < each.window.end
+        ]
+
     def _shares_cpus(self, outcome: Outcome, window: Phase) -> bool:
         return any(
-            other.device_id == "cpu"
-            and other.columns.get("member") == outcome.columns.get("member")
+            other.columns.get("member") == outcome.columns.get("member")
             and other.columns.get("numa") != outcome.columns.get("numa")
-            and other.window is not None
-            and other.window.start < window.end
-            and window.start < other.window.end
-            for other in self._record.outcomes
+            for other in self._cpu_loads(window)
         )
 
     def _of_part(self, part: Part) -> list["_Domain"]:
@@ -195,8 +217,8 @@ class RunEnergy:
 
 
 class _Domain:
-    def __init__(self, trace: Trace, channels: dict[int, Channel], samples: Readings) -> None:
-        self._trace, self._channels = trace, channels
+    def __init__(self, record: Record, channels: dict[int, Channel], samples: Readings) -> None:
+        self._trace, self._facts, self._channels = record.trace, record.facts, channels
         first = next(iter(channels.values()))
         self.name, self.part, self.sensor = first.device_id, first.part, first.sensor
         self.in_total = False
@@ -301,7 +323,8 @@ class _Domain:
             return None, "no idle baseline: none was taken"
         loaded = self.name if self.part == "gpu" else "cpu" if self.part in ("cpu", "dram") else ""
         for index, each in enumerate(self._trace.channels):
-            if each.quantity == "utilization" and each.device_id == (loaded or each.device_id):
+            domain = self._facts.get(each.device_id, {}).get("power_domain") or each.device_id
+            if each.quantity == "utilization" and loaded in ("", domain):
                 load = idle["value"][idle["channel"] == index]
                 if len(load := load[np.isfinite(load)]) and load.mean() > BUSY_PERCENT:
                     return None, f"no idle baseline: {each.device_id} was busy when it was taken"

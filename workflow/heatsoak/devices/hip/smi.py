@@ -1,10 +1,10 @@
-"""What loads ask amdsmi about a GPU: its UUID, its power, its other users and its links."""
+"""Opens amdsmi and names its GPUs. Also what loads ask of it: power, other users and links."""
 
 import logging
 from collections.abc import Sequence
 from functools import cache
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 from heatsoak.devices import pcie
 from heatsoak.errors import Unavailable
@@ -15,28 +15,69 @@ log = logging.getLogger(__name__)
 
 LOCK = Lock()  # the library is not thread-safe before ROCm 7.2
 # By PCI device id, since boards have names such as "AMD INSTINCT MI200 (MCM) OAM LC MBA HPE C2".
-MI250, MI300A = ("0x7408", "0x740c"), ("0x74a0",)
-_UNSET = ("N/A", 0xFFFF, 0xFFFFFFFF, 0xFFFFFFFFFFFFFFFF)
+MI100, MI210, MI250 = ("0x7388", "0x738c", "0x738e"), ("0x740f",), ("0x7408", "0x740c")
+MI300A, MI300X = ("0x74a0",), ("0x74a1",)
+# The marks for "no value". A clock has 16 bits in the driver, so its mark is 0xFFFF.
+UNSET = ("N/A", 0xFFFF, 0xFFFFFFFF, 0xFFFFFFFFFFFFFFFF)
+# The library's own version in ROCm 6.2. Earlier ones give other units and keys.
+_OLDEST = (24, 6)
 _XGMI = 2
+# One link's bytes per second each way: 16 lanes at 25 or 32 Gb/s.
+_XGMI_RATES = dict.fromkeys(MI210 + MI250, 50e9) | dict.fromkeys(MI300A + MI300X, 64e9)
 
 
-@cache
-def _handles() -> dict[str, Any]:
-    """By UUID. They are in another order than HIP's GPUs, and no mask hides any."""
+class Device(NamedTuple):
+    handle: Any
+    uuid: str
+    """Its id in results and in samples. Empty if amdsmi does not say which GPU it is."""
+    pci_address: str
+
+
+def library() -> Any:
+    """amdsmi, started."""
     try:
         import amdsmi
 
         amdsmi.amdsmi_init()
-        handles = amdsmi.amdsmi_get_processor_handles()
+        version = amdsmi.amdsmi_get_lib_version()
+    except ModuleNotFoundError as error:
+        raise Unavailable("amdsmi is not installed (heatsoak's `amd` extra)") from error
     except Exception as error:  # KeyError without ROCm, and others if its version differs
-        log.debug("amdsmi does not start: %r", error)
-        return {}
-    found: dict[str, Any] = {}
-    for handle in handles:
-        if uuid := _ask("get_gpu_device_uuid", handle):
-            # It is made from a serial number, which partitions share and some cards lack.
-            found[f"{uuid}-{len(found)}" if uuid in found else uuid] = handle
+        why = f"amdsmi does not start; it needs ROCm of its version ({error!r})"
+        raise Unavailable(why) from error
+    # Before ROCm 6.4 the first number is called `year`.
+    first, second = map(version.get, ("year", "major") if "year" in version else ("major", "minor"))
+    if (first, second) < _OLDEST:
+        raise Unavailable(f"amdsmi's library {first}.{second} is too old; load ROCm 6.2 or newer")
+    return amdsmi
+
+
+def devices() -> list[Device]:
+    """They are in another order than HIP's GPUs, and no mask hides any."""
+    found: list[Device] = []
+    for handle in library().amdsmi_get_processor_handles():
+        uuid, address = (_ask(f"get_gpu_device_{name}", handle) for name in ("uuid", "bdf"))
+        if {uuid, address} & {None, *UNSET}:
+            found.append(Device(handle, "", ""))
+            continue
+        # A UUID is made from a serial number, which partitions share and some cards lack. The PCI
+        # function of a partition is the same in every job, and its place in this list is not.
+        if not address.endswith(".0"):
+            uuid += f"-{address[-1]}"
+        if any(uuid == other.uuid for other in found):
+            uuid += f"-{len(found)}"
+        found.append(Device(handle, uuid, address))
     return found
+
+
+@cache
+def _handles() -> dict[str, Any]:
+    """By UUID."""
+    try:
+        return {each.uuid: each.handle for each in devices() if each.uuid}
+    except Exception as error:  # loads run without it
+        log.debug("amdsmi shows no GPU: %r", error)
+        return {}
 
 
 def uuid_at(pci_address: str) -> str:
@@ -48,9 +89,10 @@ def uuid_at(pci_address: str) -> str:
 
 
 def version() -> str:
+    library()  # says why, if it does not start
     for uuid in _handles():
         return str(_get(uuid, "gpu_driver_info").get("driver_version", "of an unknown version"))
-    raise Unavailable("amdsmi shows no GPU; it needs heatsoak's rocm extra and ROCm of its version")
+    raise Unavailable("amdsmi shows no GPU")
 
 
 def other_processes(uuid: str) -> int | None:
@@ -80,13 +122,24 @@ def ecc_errors(uuid: str) -> EccErrors | None:
 
 
 def link(pci_addresses: Sequence[str], peer_access: bool) -> dict[str, Scalar]:
-    """Only PCIe has a known rate."""
     uuids = [uuid_at(each) for each in pci_addresses]
     if len(uuids) == 2:
         between = _ask("topo_get_link_type", *map(_handles().get, uuids))
-        if not between or between["type"] == _XGMI:
-            return _without_rate("xGMI" if between else "unknown: amdsmi does not tell")
+        if not between:
+            return _without_rate("unknown: amdsmi does not tell")
+        if between["type"] == _XGMI:
+            return _xgmi(uuids)
     return min(map(_to_host, uuids), key=lambda link: float(link["link_rate"] or 0))
+
+
+def _xgmi(uuids: list[str]) -> dict[str, Scalar]:
+    """The driver's least rate is that of one link, and its highest is 0 without a direct link.
+    Older drivers state an MI200's rate for an MI300 too, so only the ratio is used."""
+    rates = _ask("get_minmax_bandwidth_between_processors", *map(_handles().get, uuids))
+    links = rates and rates["min_bandwidth"] and rates["max_bandwidth"] // rates["min_bandwidth"]
+    if not links or not (each := _XGMI_RATES.get(_chip(uuids[0]))):
+        return _without_rate("xGMI")
+    return {"link": f"xGMI x{links}", "link_rate": links * each}
 
 
 def _to_host(uuid: str) -> dict[str, Scalar]:
@@ -97,7 +150,7 @@ def _to_host(uuid: str) -> dict[str, Scalar]:
     info = _get(uuid, "pcie_info")
     now, best = info.get("pcie_metric", {}), info.get("pcie_static", {})
     generation, width = _generation(now.get("pcie_speed")), now.get("pcie_width", "N/A")
-    if not generation or width in _UNSET:
+    if not generation or width in UNSET:
         return _without_rate("unknown: amdsmi does not tell")
     fastest = _generation(best.get("max_pcie_speed")), best.get("max_pcie_width")
     return pcie.link(generation, width, fastest)
@@ -122,7 +175,7 @@ def _chip(uuid: str) -> str:
 def _get(uuid: str, name: str) -> dict[str, Any]:
     """The entries of an answer that have a value."""
     answer = _ask(f"get_{name}", _handles().get(uuid)) or {}
-    return {key: value for key, value in answer.items() if value not in _UNSET}
+    return {key: value for key, value in answer.items() if value not in UNSET}
 
 
 def _ask(name: str, *handles: Any) -> Any:

@@ -1,7 +1,6 @@
 """AMD GPUs, through amdsmi."""
 
 import os
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -9,6 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from heatsoak.devices.hip import masks
+from heatsoak.devices.hip.smi import LOCK, MI100, MI250, MI300A, UNSET, Device, devices, library
+from heatsoak.errors import Unavailable
 from heatsoak.sampling.sensors.base import (
     SLOW_S,
     NoReading,
@@ -25,14 +27,6 @@ from heatsoak.sampling.sensors.base import (
 from heatsoak.sampling.sensors.quantities import THROTTLE_REASONS, TRANSFER_RATES, channel
 from heatsoak.store.outcomes import Scalar
 
-_LOCK = threading.Lock()  # the library is not thread-safe before ROCm 7.2
-# The marks for "no value". A clock has 16 bits in the driver, so its mark is 0xFFFF.
-_UNSET = ("N/A", 0xFFFF, 0xFFFFFFFF, 0xFFFFFFFFFFFFFFFF)
-# By PCI device id, since boards have names such as "AMD INSTINCT MI200 (MCM) OAM LC MBA HPE C2".
-_MI100, _MI250, _MI300A = ("0x7388", "0x738c", "0x738e"), ("0x7408", "0x740c"), ("0x74a0",)
-# The library's own version in ROCm 6.2. Earlier ones give other units and keys.
-_OLDEST = (24, 6)
-_MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 _LEVELS = [
     "AUTO",
     "LOW",
@@ -61,48 +55,47 @@ _RESIDENCIES = {
 def find(root: Path) -> Iterator[Sensor]:
     cards = list(root.glob("sys/bus/pci/drivers/amdgpu/*:*"))  # with those of other jobs
     try:
-        import amdsmi
-
-        amdsmi.amdsmi_init()
-        why = _too_old(amdsmi.amdsmi_get_lib_version())
-    except ModuleNotFoundError:
-        why = "amdsmi is not installed (heatsoak's `amd` extra)"
-    except Exception as error:  # KeyError without ROCm, and others if its version differs
-        why = f"amdsmi does not start; it needs ROCm of its version ({error!r})"
-    if why:
-        yield from unreadable_cards(cards, "amdsmi", why)
+        smi, found = library(), devices()
+    except Unavailable as error:
+        yield from unreadable_cards(cards, "amdsmi", str(error))
         return
-    gpus: list[_Gpu] = []
-    for index, handle in enumerate(amdsmi.amdsmi_get_processor_handles()):
-        try:
-            gpus.append(_Gpu(amdsmi, handle, gpus))
-        except NoReading as error:
-            yield unreadable_gpu(f"amdsmi:{index}", "amdsmi", str(error))
+    for index, device in enumerate(found):
+        if not device.uuid:
+            yield unreadable_gpu(f"amdsmi:{index}", "amdsmi", "failed: amdsmi gives it no UUID")
+    nodes = list(masks.nodes(root))
+    shown = [node.pci_address for node in masks.visible(nodes, os.environ)]
+    masked = {node.pci_address for node in nodes if node.permitted} - set(shown)
+    gpus = [_Gpu(smi, device) for device in found if device.uuid]
+    for gpu in gpus:
+        gpu.hidden = gpu.address in masked
+        gpu.names |= set() if gpu.hidden else {"gpu"}
+        gpu.names |= {f"gpu:{n}" for n, address in enumerate(shown) if address == gpu.address}
     for board in _boards(gpus, cards):
-        # The partitions or dies of a board share one power sensor, so any of them selects it.
-        meter = next((gpu for gpu in board if succeeds(next(gpu.power()).read)), board[0])
-        for gpu in board:
-            probes = [*gpu.limits(), *gpu.state(), *gpu.errors(), *gpu.links()]
-            names = gpu.names()
-            if gpu is meter:
-                probes = [*gpu.power(), *probes]
-                names = names.union(*(each.names() for each in board))
-            yield Sensor(probes, {gpu.uuid: gpu.facts()}, names)
+        yield from _sensors(board)
 
 
-def _too_old(version: dict[str, Any]) -> str:
-    """Why the library cannot be used, if so. Before ROCm 6.4 its first number is called `year`."""
-    keys = ("year", "major") if "year" in version else ("major", "minor")
-    first, second = (version[key] for key in keys)
-    if (first, second) >= _OLDEST:
-        return ""
-    return f"amdsmi's library {first}.{second} is too old; load ROCm 6.2 or newer"
+def _sensors(board: list["_Gpu"]) -> Iterator[Sensor]:
+    """A board has one power sensor. If dies or partitions share it, any of them selects it."""
+    first = board[0]
+    meter = next((gpu for gpu in board if succeeds(next(gpu.power(gpu.uuid)).read)), first)
+    shared = first.chip in MI250 or len(board) > 1 or first.partition not in ("", "SPX")
+    prefix = "module:" if first.chip in MI300A else "card:" if shared else ""
+    domain = prefix + meter.uuid
+    power = list(meter.power(domain))
+    for gpu in board:
+        probes = [*gpu.limits(), *gpu.state(), *gpu.errors(), *gpu.links()]
+        facts = gpu.facts()
+        facts.update(power_domain=domain, shares_power=shared)
+        yield Sensor(probes if shared else power + probes, {gpu.uuid: facts}, gpu.names, gpu.hidden)
+    if shared:
+        names = frozenset().union(*(gpu.names for gpu in board))
+        yield Sensor(power, {}, names, all(gpu.hidden for gpu in board))
 
 
 def _boards(gpus: list["_Gpu"], cards: list[Path]) -> list[list["_Gpu"]]:
     """By PCI address, an MI250's dies are neighbours, and partitions differ only in function."""
-    on_host = {card.name for card in cards if text(card / "device") in _MI250}
-    dies = sorted(on_host | {gpu.address for gpu in gpus if gpu.chip in _MI250})
+    on_host = {card.name for card in cards if text(card / "device") in MI250}
+    dies = sorted(on_host | {gpu.address for gpu in gpus if gpu.chip in MI250})
     boards = defaultdict(list)
     for gpu in gpus:
         key = dies.index(gpu.address) // 2 if gpu.address in dies else gpu.address[:-1]
@@ -111,22 +104,21 @@ def _boards(gpus: list["_Gpu"], cards: list[Path]) -> list[list["_Gpu"]]:
 
 
 class _Gpu:
-    def __init__(self, smi: Any, handle: Any, earlier: list["_Gpu"]) -> None:
-        self.smi, self.handle = smi, handle
-        self.uuid: str = self.get("gpu_device_uuid")
-        self.address: str = self.get("gpu_device_bdf")
-        # The UUID is made from a serial number, which partitions share and some cards lack.
-        if any(self.uuid == other.uuid for other in earlier):
-            self.uuid += f"-{len(earlier)}"
-        self.chip = ""
+    def __init__(self, smi: Any, device: Device) -> None:
+        self.smi = smi
+        self.handle, self.uuid, self.address = device
+        self.names, self.hidden = frozenset({self.uuid}), False
+        self.chip = self.partition = ""
         with suppress(NoReading):
             self.chip = self.get("gpu_asic_info", key="device_id")
+        with suppress(NoReading):
+            self.partition = self.get("gpu_compute_partition")
         self._residencies: dict[str, int] = {}
 
     def get(self, name: str, *arguments: Any, key: str = "") -> Any:
         """The answer of `amdsmi_get_<name>`, or its entry `key`, such as 'outer.inner'."""
         try:
-            with _LOCK:
+            with LOCK:
                 value = getattr(self.smi, f"amdsmi_get_{name}")(self.handle, *arguments)
             for part in key.split(".") if key else ():
                 value = value[part]
@@ -135,7 +127,7 @@ class _Gpu:
             raise NoReading(f"{kind}: amdsmi says {' '.join(str(error).split())}") from error
         except (AttributeError, KeyError) as error:
             raise NoReading(f"unsupported: this amdsmi lacks {error}") from error
-        if value in _UNSET:
+        if value in UNSET:
             raise NoReading("unsupported: amdsmi gives no value")
         return value
 
@@ -155,39 +147,31 @@ class _Gpu:
             found, lambda: convert(self.get(name, *arguments, key=key)), period_s=period_s
         )
 
-    def names(self) -> frozenset[str]:
-        names = {"gpu", self.uuid}
-        # Handles are not in HIP's order, so ask for HIP's number. A mask changes those numbers.
-        if succeeds(self.get, "gpu_enumeration_info", key="hip_id") and not set(_MASKS) & set(
-            os.environ
-        ):
-            names.add(f"gpu:{self.get('gpu_enumeration_info', key='hip_id')}")
-        return frozenset(names)
-
-    def power(self) -> Iterator[Probe]:
+    def power(self, device_id: str) -> Iterator[Probe]:
         def joules(count: dict[str, Any]) -> Value:
             ticks = count.get("energy_accumulator", count.get("power"))
-            if ticks == _UNSET[-1] or self.chip in _MI100:
+            if ticks == UNSET[-1] or self.chip in MI100:
                 return "unsupported: this GPU has no energy counter that can be trusted"
             return _nonzero(ticks * count["counter_resolution"] / 1e6)
 
         # An MI250's first die reports both, and an MI300A includes its CPU cores.
-        domain: dict[str, Any] = {"part": "gpu"}
-        if self.chip in _MI250:
-            domain = {"part": "gpu", "device_id": f"card:{self.uuid}"}
-        elif self.chip in _MI300A:
-            domain = {"part": "module", "device_id": f"module:{self.uuid}"}
+        domain: dict[str, Any] = {"part": "module" if self.chip in MI300A else "gpu"}
+        domain["device_id"] = device_id
         current = succeeds(self.get, "power_info", key="current_socket_power")
         key = "current_socket_power" if current else "average_socket_power"
         yield self.probe("power", "power_info", key=key, convert=_nonzero, period_s=0, **domain)
         yield self.probe(
             "energy", "energy_count", convert=joules, period_s=0, update_s=1e-3, **domain
         )
+        yield self.probe(
+            "power_average",
+            "power_info",
+            key="average_socket_power",
+            convert=_nonzero,
+            device_id=device_id,
+        )
 
     def limits(self) -> Iterator[Probe]:
-        yield self.probe(
-            "power_average", "power_info", key="average_socket_power", convert=_nonzero
-        )
         yield self.probe("power_limit", "power_cap_info", key="power_cap", convert=_cap)
         yield self.probe("power_profile", "gpu_power_profile_presets", 0, key="current")
 
@@ -263,9 +247,7 @@ class _Gpu:
 
     def _throttles(self, metrics: dict[str, Any]) -> Value:
         """The causes whose time counters rose since the last read."""
-        counts = {
-            key: metrics[key] for key in _RESIDENCIES if metrics.get(key, "N/A") not in _UNSET
-        }
+        counts = {key: metrics[key] for key in _RESIDENCIES if metrics.get(key, "N/A") not in UNSET}
         if not counts:
             return "unsupported: throttling is counted from the MI300 and ROCm 6.3 on"
         last, self._residencies = self._residencies, counts
@@ -322,7 +304,10 @@ class _Gpu:
                     "temp_metric", kind, getattr(smi.AmdSmiTemperatureMetric, end.upper())
                 )
         fixed = {"kind": "gpu", "vendor": "AMD", "byte_order": "little"}
-        return {**fixed, "pci_address": self.address} | known(NoReading, **asked)
+        own = {"pci_address": self.address, "chip": self.chip, "partition": self.partition}
+        return (
+            fixed | {key: value or None for key, value in own.items()} | known(NoReading, **asked)
+        )
 
 
 def _has_page(status: int, bad_pages: list[dict[str, int]]) -> bool:
