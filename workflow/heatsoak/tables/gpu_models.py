@@ -1,11 +1,18 @@
 """The GPUs whose peaks are known for certain, and how close a sound one comes to them.
 
 They go by name, since a compute capability does not settle the peak: an H20 and an H800 have that
-of an H100, and far lower rates.
+of an H100, and far lower rates. AMD's go by PCI device id, since their names vary.
 """
 
 import re
 from dataclasses import dataclass, field, replace
+
+from heatsoak.devices.hip import smi
+from heatsoak.devices.hip.architectures import ARCHITECTURES
+
+UNPROVEN_VENDORS = ("AMD",)
+"""The loads have never run on their GPUs, so a bad result alone fails no GPU of theirs."""
+LEAST_CLOCK = 0.3
 
 
 @dataclass(frozen=True)
@@ -16,8 +23,12 @@ class GpuModel:
     """By type, the dense operations of one SM in one clock."""
     measured: dict[str, float] = field(default_factory=dict)
     """The share of the peak that a sound one was seen to reach: by type, and for 'memory'."""
-    least_clock: float = 0.3
+    least_clock: float = LEAST_CLOCK
     """At its default power limit, it keeps at least this share of its highest clock."""
+    cores_fact: str = "cores"
+    clock_fact: str = "sm_clock_max"
+    bytes_per_memory_clock: int = 0
+    """For a GPU that does not give the width of its bus."""
 
 
 _VOLTA = GpuModel(64, 6 * 2**20, {"fp64": 64, "fp32": 128, "fp16": 1024})
@@ -38,8 +49,34 @@ _BY_NAME = {
     r"A100|A800|A30": _AMPERE,
     r"V100S?": _VOLTA,
 }
+# A GPU is one die of an MI250, with four stacks of HBM. An MI300 has eight, and states a quarter of
+# their transfer rate as its clock.
+_CDNA2 = GpuModel(
+    1,
+    ARCHITECTURES["gfx90a"].cache_bytes,
+    {"fp64": 256, "fp32": 256, "fp16": 1024, "bf16": 1024},
+    cores_fact="compute_units",
+    clock_fact="clock_max",
+    bytes_per_memory_clock=2 * 4096 // 8,
+)
+_CDNA3 = replace(
+    _CDNA2,
+    cache_bytes=ARCHITECTURES["gfx942"].cache_bytes,
+    flop_per_clock={
+        "fp64": 256,
+        "fp32": 256,
+        "tf32": 1024,
+        "fp16": 2048,
+        "bf16": 2048,
+        "fp8": 4096,
+    },
+    bytes_per_memory_clock=4 * 8192 // 8,
+)
+_BY_CHIP = dict.fromkeys(smi.MI210 + smi.MI250, _CDNA2)
+_BY_CHIP |= dict.fromkeys(smi.MI300A + smi.MI300X, _CDNA3)
 
 
-def find(name: str) -> GpuModel | None:
-    """By the name that the driver gives it."""
-    return next((x for words, x in _BY_NAME.items() if re.search(rf"\b({words})\b", name)), None)
+def find(name: str, chip: str = "") -> GpuModel | None:
+    """By the name that the driver gives it, or its PCI device id."""
+    named = (x for words, x in _BY_NAME.items() if re.search(rf"\b({words})\b", name))
+    return next(named, _BY_CHIP.get(chip))

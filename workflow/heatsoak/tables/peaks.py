@@ -48,7 +48,7 @@ class _Shares:
         self._outcome, self._sensed, self._metric = outcome, sensed, metric
         self._rate, self._step_work = result.value or 0.0, outcome.work.get(result.metric, 0.0)
         self._facts = record.facts.get(outcome.device_id, {})
-        self._model = gpu_models.find(outcome.model)
+        self._model = gpu_models.find(outcome.model, str(self._facts.get("chip")))
         self._cache_bytes = self._model.cache_bytes if self._model else _LARGEST_CACHE_BYTES
         axes = record.params | outcome.columns
         self._dtype, self._size = str(axes.get("dtype")), axes.get("size")
@@ -60,6 +60,8 @@ class _Shares:
         if self._outcome.on_gpu and self._metric.near_ceiling:
             assumed = self._metric.ceiling != "link" and self._measured_share() is None
             note = "what is expected is set low, since this model was not measured"
+            if self._outcome.vendor in gpu_models.UNPROVEN_VENDORS:
+                note = "what a sound GPU of this model gives was never measured"
             found.append(_figure(SHARE_OF_EXPECTED, self._of_expected, note if assumed else ""))
         return found
 
@@ -69,9 +71,11 @@ class _Shares:
         if self._metric.ceiling == "link":
             return self._of_link()
         if self._metric.ceiling == "arithmetic":
-            return self._rate / self._flop_per_clock() / self._fact("sm_clock_max")
+            return self._rate / self._flop_per_clock() / self._fact(self._known_model().clock_fact)
         self._require_whole_gpu()
-        bus_rate = 2 * self._fact("memory_clock_max") * self._fact("memory_bus_width") / 8
+        known = self._model.bytes_per_memory_clock if self._model else 0
+        clock = self._fact("memory_clock_max")
+        bus_rate = clock * (known or 2 * self._fact("memory_bus_width") / 8)
         passes = 2 if self._metric.ceiling == "copy" else 1
         share = passes * self._rate / bus_rate
         if share > 1 or passes * self._step_work < _OUT_OF_CACHE * self._cache_bytes:
@@ -123,7 +127,7 @@ class _Shares:
         model = self._known_model()
         if self._dtype not in model.flop_per_clock:
             raise _Unknown(f"its peak in {self._dtype} is not known for certain")
-        return model.flop_per_clock[self._dtype] * self._fact("cores") / model.cores_per_sm
+        return model.flop_per_clock[self._dtype] * self._fact(model.cores_fact) / model.cores_per_sm
 
     def _known_model(self) -> gpu_models.GpuModel:
         if not self._model:
@@ -133,6 +137,8 @@ class _Shares:
     def _require_whole_gpu(self) -> None:
         if any(self._facts.get(key) for key in ("parent", "mig", "vgpu")):
             raise _Unknown("the peak of a MIG slice or a virtual GPU is not known for certain")
+        if self._facts.get("partition") not in (None, "SPX"):
+            raise _Unknown("the peak of a partition of a GPU is not known for certain")
 
     def _fact(self, name: str) -> float:
         value = self._facts.get(name)
