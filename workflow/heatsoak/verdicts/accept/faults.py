@@ -8,7 +8,7 @@ import pandas as pd
 from heatsoak.config.acceptance import Accept
 from heatsoak.tables import display, telemetry
 from heatsoak.tables.frames import DEVICE, Tables
-from heatsoak.verdicts.accept import causes
+from heatsoak.verdicts.accept import causes, unproven
 from heatsoak.verdicts.accept.findings import Device, Finding, Verdict
 
 # A program causes these, as with a bad pointer. NVIDIA's Kubernetes device plugin ignores the same.
@@ -64,18 +64,21 @@ def program_xids(tables: Tables) -> list[str]:
 
 
 def _errors(tables: Tables, rules: Accept) -> Iterator[Finding]:
-    errors = tables.errors[~tables.errors["error"].isin(_PROGRAM_XIDS)]
-    totals = errors.groupby([*DEVICE, "error"], sort=False, as_index=False).agg(
+    errors = tables.errors.assign(doubtful=unproven.doubtful_errors(tables))
+    errors = errors[~errors["error"].isin(_PROGRAM_XIDS)]
+    totals = errors.groupby([*DEVICE, "error", "doubtful"], sort=False, as_index=False).agg(
         count=("count", "sum"), record=("record", "first")
     )
-    for host, device_id, error, count, record in display.tuples(totals, totals.columns):
+    for host, device_id, error, doubtful, count, record in display.tuples(totals, totals.columns):
         if error != "ecc_corrected" or count > rules.max_corrected_ecc:
             what = display.plural(int(count), _ERRORS.get(error, f"{error} error"))
             what = f"a wrong result ({what})" if error == "wrong_values" else what
             # A driver's stray request can cause a non-fatal error.
             verdict = Verdict.SUSPECT if error == "pcie_nonfatal" else Verdict.FAIL
             reason, topic = f"{what}, first in {record}", f"{_ERRORS.get(error, 'Xid error')}s"
-            yield Finding(Device(host, device_id), verdict, reason, topic=topic)
+            if doubtful:
+                verdict, reason = Verdict.INCONCLUSIVE, f"{reason}; {unproven.DOUBT}"
+            yield Finding(Device(host, device_id), verdict, reason, software=doubtful, topic=topic)
 
 
 def _standing(tables: Tables) -> Iterator[Finding]:

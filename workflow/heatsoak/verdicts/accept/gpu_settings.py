@@ -54,7 +54,9 @@ def criteria(tables: Tables) -> Iterator[tuple[Device, Criterion]]:
 
 def _clock(row: Any) -> Criterion:
     clock, highest = row["clock"], row["clock_max"]
-    lowest = (model.least_clock if (model := gpu_models.find(row["model"])) else 0) * highest
+    unproven = row["vendor"] in gpu_models.UNPROVEN_VENDORS
+    model = gpu_models.find(row["model"])
+    lowest = (model.least_clock if model else gpu_models.LEAST_CLOCK if unproven else 0) * highest
     capped = row["power_cap"] > 0.5
     limit = lowest if capped else _FULL_CLOCK * highest
     found = Criterion("clock", Verdict.PASS, clock, limit, "Hz", row["label"])
@@ -75,6 +77,10 @@ def _clock(row: Any) -> Criterion:
     if row["clocks_set"] > 0.5:
         verdict = Verdict.SUSPECT if clock >= lowest else Verdict.INCONCLUSIVE
         return to_fix(verdict, "since its clocks are set lower")
+    if unproven and clock < lowest:
+        return to_fix(Verdict.INCONCLUSIVE, "but its clock was never read on a sound one")
+    if unproven and pd.isna(row["power_cap"]):  # as on an MI250
+        return to_fix(Verdict.NOT_JUDGED, "and it does not tell whether its power limit is why")
     if clock >= lowest:
         return to_fix(Verdict.INCONCLUSIVE, "and not for its power limit. Its clock may be locked")
     return found._replace(verdict=Verdict.FAIL, reason=f"{ran}, so its clock is stuck low")

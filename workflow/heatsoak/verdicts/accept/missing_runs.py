@@ -10,6 +10,7 @@ import pandas as pd
 from heatsoak.store import work
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE, Tables, asked
+from heatsoak.verdicts.accept import unproven
 from heatsoak.verdicts.accept.findings import Device, Finding, Verdict
 from heatsoak.verdicts.results import with_ids
 
@@ -30,6 +31,7 @@ class _Run(NamedTuple):
     status: str
     reason: str
     at_fault: bool
+    wrong_values: int
     foreign_load: float
     unmet_condition: bool
     """A setting that it asked for did not hold, which says nothing of the device."""
@@ -42,17 +44,21 @@ def find(tables: Tables) -> Iterator[Finding]:
     if (unfinished := runs[runs["status"] != "ok"]).empty:
         return
     failed_before = _failed_before(tables)
-    expected = _ExpectedDevices(runs)
+    expected, doubtful = _ExpectedDevices(runs), unproven.doubtful(tables)
     for run in map(_Run._make, display.tuples(unfinished, _Run._fields)):
         if run.status == "skipped" and not expected.kinds(run):
             continue  # an optional experiment that no node of the target could run
         failed = run.status == "failed"
-        again = (
+        # Heat and a missing GPU are faults that no load's code can cause.
+        by_load = float(run.wrong_values) > 0 or not run.at_fault
+        doubted = failed and by_load and (run.host, run.device_id, run.case) in doubtful
+        again = not doubted and (
             (run.host, run.device_id, run.point) in failed_before
             and expected.could_be_made(run)
             and not (run.foreign_load > 0 or run.unmet_condition)
         )
-        verdict = Verdict.FAIL if failed and (run.at_fault or again) else Verdict.NOT_MEASURED
+        at_fault = (run.at_fault and not doubted) or again
+        verdict = Verdict.FAIL if failed and at_fault else Verdict.NOT_MEASURED
         reason = display.one_line(run.reason, 300)
         own = [(run.device_id, int(verdict is not Verdict.FAIL))]
         for device_id, count in own if run.named else expected.missed(run):
@@ -64,7 +70,9 @@ def find(tables: Tables) -> Iterator[Finding]:
                 points=(run.point,),
                 missing=count,
                 # A run that fails everywhere points to the config or the software.
-                software=run.unmet_condition or (failed and not expected.could_be_made(run)),
+                software=run.unmet_condition
+                or doubted
+                or (failed and not expected.could_be_made(run)),
             )
 
 

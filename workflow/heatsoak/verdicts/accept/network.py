@@ -10,7 +10,7 @@ import pandas as pd
 from heatsoak.config.acceptance import Accept
 from heatsoak.tables import display, pairs, ports
 from heatsoak.tables.frames import Tables
-from heatsoak.verdicts.accept import fleet_rule, pair_rule, port_causes
+from heatsoak.verdicts.accept import fleet_rule, pair_rule, port_causes, unproven
 from heatsoak.verdicts.accept.checks import Check, PeerGroup, Result
 from heatsoak.verdicts.accept.findings import Cause, Path, Verdict
 from heatsoak.verdicts.accept.pair_rule import ROLES, Block, Bounds
@@ -30,6 +30,13 @@ def check_all(
     for judge in _judges(tables, tables.pairs, tables.runs, medians, rules):
         found += [*judge.hosts(), *judge.paths()]
         notes += judge.notes()
+    doubtful = unproven.never_exchanged(tables)
+    for place, check in enumerate(found):
+        if check.verdict is Verdict.FAIL and check.result.case in doubtful:
+            reason = f"{check.reason}; {unproven.DOUBT}"
+            found[place] = check._replace(
+                verdict=Verdict.INCONCLUSIVE, reason=reason, software=True
+            )
     return found, notes
 
 

@@ -1,6 +1,7 @@
 """Compares the parts of one device, such as its cores, SMs or NUMA nodes, with each other."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from heatsoak.config.acceptance import Accept
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE, Tables
-from heatsoak.verdicts.accept import fleet_rule
+from heatsoak.verdicts.accept import fleet_rule, unproven
 from heatsoak.verdicts.accept.findings import Criterion, Device, Verdict
 
 _RUN = [*DEVICE, "point"]
@@ -41,9 +42,25 @@ def criteria(tables: Tables, rules: Accept) -> Iterator[tuple[Device, Criterion]
     parts["where"] = (parts["metric"] + " of ").where(far_off, "") + parts["label"]
     flags = tables.devices[tables.devices["key"] == "flags"].dropna(subset="value")
     virtual = set(display.tuples(flags[flags["value"].str.contains("hypervisor")], DEVICE))
-    for (host, device_id, _), found in parts.sort_values("share").groupby(_RUN, sort=False):
-        device = Device(str(host), str(device_id))
-        yield device, _judge(found, device in virtual, rules)
+    judged = {
+        run: _judge(found, run[:2] in virtual, rules)
+        for run, found in parts.sort_values("share").groupby(_RUN, sort=False)
+    }
+    doubtful = _never_even(tables, judged)
+    for run, found in judged.items():
+        if found.verdict is Verdict.FAIL and run in doubtful:
+            reason = f"{found.reason}; {unproven.DOUBT}"
+            found = found._replace(verdict=Verdict.INCONCLUSIVE, reason=reason, software=True)
+        yield Device(str(run[0]), str(run[1])), found
+
+
+def _never_even(tables: Tables, judged: dict[Any, Criterion]) -> set[Any]:
+    """The runs of unproven code whose work showed parts of even speed on no GPU of their model."""
+    runs = tables.runs[unproven.of(tables.runs)]
+    rows = display.tuples(runs, [*_RUN, "model", "case"])
+    work = {row[:3]: row[3:] for row in rows if row[:3] in judged}
+    even = {each for run, each in work.items() if judged[run].verdict is Verdict.PASS}
+    return {run for run, each in work.items() if each not in even}
 
 
 def _references(parts: pd.DataFrame, rules: Accept) -> "pd.Series[float]":

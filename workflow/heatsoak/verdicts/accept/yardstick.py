@@ -9,11 +9,13 @@ from heatsoak.config.acceptance import Accept
 from heatsoak.store.declaration import Ceiling
 from heatsoak.tables import peaks
 from heatsoak.tables.frames import Tables
-from heatsoak.verdicts.accept import gpu_settings
+from heatsoak.verdicts.accept import gpu_settings, unproven
 from heatsoak.verdicts.accept.findings import Verdict
 
 # A host's memory or its IOMMU can make a sound link slow, but not slower than this.
 _SLOWEST_SOUND_LINK = 0.4
+# Where the code has never run on a model, a sound GPU may give as little as this of the expected.
+_SLOWEST_UNPROVEN = 0.75
 
 
 class Yardstick(NamedTuple):
@@ -28,8 +30,12 @@ class Yardstick(NamedTuple):
     """The standard error of `expected`, as a fraction. It comes from sampling the clock."""
     slow_clocks: bool = False
     """The GPU's clocks were too low for its memory to show what it can do."""
+    unproven: bool = False
+    """The load has never run on such a GPU, so a shortfall may be the software's."""
 
     def limit(self, rules: Accept) -> float:
+        if self.unproven:
+            return self.expected * min(_SLOWEST_UNPROVEN, 1 - rules.peak_deviation)
         return self.expected * (1 - rules.peak_deviation)
 
 
@@ -55,11 +61,12 @@ def for_results(tables: Tables, repeats: pd.DataFrame, results: pd.DataFrame) ->
         on_link=runs.map(tables.runs.reindex(columns=["link"])["link"].notna()),
         error=runs.map(sensed["clock_error"]),
         slow_clocks=runs.map(gpu_settings.slow_clocks(sensed)),
+        unproven=runs.map(unproven.of(tables.runs)),
         on_purpose=runs.map(gpu_settings.set_by_config(tables.runs)),
     )
     rows = rows[usable & runs.isin(shares.index)].sort_values("share")  # those with one first
     how = {"share": "median", "error": "median"}
-    how |= dict.fromkeys(["on_link", "slow_clocks", "on_purpose"], "any")
+    how |= dict.fromkeys(["on_link", "slow_clocks", "on_purpose", "unproven"], "any")
     each = rows.groupby("result").agg(how | dict.fromkeys(["workload", "metric", "note"], "first"))
     for result, row in each.join(results["value"]).to_dict("index").items():
         # A campaign keeps one declaration for a workload, but only some routes cross a link.
@@ -74,6 +81,8 @@ def for_results(tables: Tables, repeats: pd.DataFrame, results: pd.DataFrame) ->
             found[result] = Yardstick(expected, row["note"], ceiling, 0.0, row["slow_clocks"])
         else:
             found[result] = Yardstick(expected, row["note"], "link")
+        if row["unproven"] and ceiling != "link":
+            found[result] = found[result]._replace(unproven=True)
     return list(found.values())
 
 
@@ -82,8 +91,13 @@ def judge(value: float, own: Yardstick, shown: str, rules: Accept) -> Judgement:
     share, limit = value / own.expected, own.limit(rules)
     if math.isnan(share):
         return Judgement(Verdict.NOT_JUDGED, own.note)
-    if value >= limit:
+    if value >= own.expected * (1 - rules.peak_deviation):
         return Judgement(Verdict.PASS)
+    if own.unproven and value >= limit:
+        return Judgement(Verdict.NOT_JUDGED, own.note)
+    if own.unproven:
+        reason = f"is {1 - share:.1%} below the {shown} that its peak suggests, but {own.note}"
+        return Judgement(Verdict.INCONCLUSIVE, reason, software=True)
     source = "a sound link" if own.ceiling == "link" else "a sound GPU of its model"
     clock = " at the same clock" if own.ceiling == "arithmetic" else ""
     reason = (
