@@ -24,6 +24,9 @@ class Amdsmi:
     def amdsmi_init(self):
         pass
 
+    def amdsmi_get_lib_version(self):
+        return {"major": 26, "minor": 0}
+
     def amdsmi_get_processor_handle_from_bdf(self, address):
         return {GPU[2]: "handle"}[address]
 

@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import pynvml as nvml
 
 from heatsoak.devices.cuda.nvml import start
+from heatsoak.devices.hip.smi import library as amdsmi
+from heatsoak.errors import Unavailable
 from heatsoak.host.changes import Forbidden, Unmet
 
 _NVML_REFUSALS = (
@@ -105,11 +106,10 @@ class _NvidiaClock(GpuSetting):
 @contextmanager
 def _amdsmi(pci_address: str) -> Iterator[tuple[Any, Any]]:
     try:
-        smi = import_module("amdsmi")
-    except Exception as error:  # KeyError without ROCm, and others if its version differs
-        raise Unmet(f"amdsmi does not load ({error!r}); install the `amd` extra") from error
+        smi = amdsmi()
+    except Unavailable as error:
+        raise Unmet(str(error)) from error
     try:
-        smi.amdsmi_init()
         yield smi, smi.amdsmi_get_processor_handle_from_bdf(pci_address)
     except smi.AmdSmiLibraryException as error:
         refused = error.get_error_code() in (_AMD_NOT_SUPPORTED, _AMD_NO_PERMISSION)
