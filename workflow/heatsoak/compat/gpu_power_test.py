@@ -20,6 +20,8 @@ def lines(record: Record) -> Iterator[str]:
         ]
         if "peak_power" in shown:
             parts.append(f"peak {shown['peak_power']}")
+        elif (card := energy.of_card(record, outcome)) and card.peak_power:
+            parts.append(f"peak {show(card.peak_power, 'W')} for its whole card")
         if skew_s := outcome.details.get("skew_s"):
             parts.append(f"skew {show(float(skew_s), 's')} over {outcome.details['ranks']} ranks")
         yield f"{record.host}:{outcome.device} {', '.join(parts)}"

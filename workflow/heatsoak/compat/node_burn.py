@@ -55,6 +55,8 @@ def lines(record: Record, kinds: dict[str, str], batch: bool) -> Iterator[str]:
             notes = [outcome.model, str(dtype), "results verified"]
             if watts := found.get("power"):
                 notes.append(show(watts, "W") + (f" of {limit:g} W" if limit else ""))
+            elif (card := energy.of_card(record, outcome)) and card.power:
+                notes.append(f"{show(card.power, 'W')} for its whole card")
             yield f"  {', '.join(filter(None, notes))}"
     # The counters are the node's, so one rank speaks for it.
     if good and launcher.first_on_node():

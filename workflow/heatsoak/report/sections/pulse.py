@@ -96,7 +96,9 @@ def trains(record: Record) -> Iterator[Train]:
     readings = series(record)
     for outcome in record.outcomes:
         if outcome.status == "ok" and "scheduled_edges" in outcome.series:
-            power = readings.get((sensed_device(record, outcome.device_id), "power"))
+            facts = record.facts.get(device := sensed_device(record, outcome.device_id), {})
+            own = None if facts.get("shares_power") else facts.get("power_domain")
+            power = readings.get((str(own or device), "power"))
             yield Train(record, outcome, *schedule(record, outcome), power)
 
 
