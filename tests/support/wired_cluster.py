@@ -17,8 +17,6 @@ MPI_ENV = {
     "OMPI_MCA_oob_tcp_if_include": "mgmt",
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "PMIX_MCA_gds": "hash",
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
 
 _BRIDGES = f"""\

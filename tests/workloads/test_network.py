@@ -181,7 +181,6 @@ def on_real_ranks(kind, ranks, gpu=None, **keys):
         pytest.skip("needs mpirun")
     path = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
     env = {"PYTHONPATH": path, "OMPI_MCA_mpi_yield_when_idle": "1"}
-    env |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     settings = Network(duration="5ms", warmup=0, **keys)
     with ExitStack() as stack:
         start = partial(group.started, partial(kind, settings, gpu), ranks, env=env)
