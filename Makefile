@@ -59,6 +59,7 @@ lint: .venv/installed-dev
 
 reference: setup
 	$(BIN)/python tools/config_reference.py
+	$(BIN)/python tools/doc_tables.py
 
 setup: $(INSTALLED)
 

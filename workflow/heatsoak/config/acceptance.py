@@ -25,12 +25,13 @@ Format = Annotated[Literal["png", "svg", "pdf"], AnyCase]
 
 
 class Layout(Model):
-    """What a plot of an experiment's figures shows where."""
+    """The layout of an experiment's plot."""
 
     x: str | None = None
-    """The axis along x, or `device`, `host` or `model`. By default `size`, if it varies."""
+    """The axis to plot along x. It can also be `device`, `host` or `model`. By default it is
+    `size`, if that varies."""
     colour: str | None = None
-    """The axis told apart by colour. By default the device, if there are several."""
+    """The axis whose values get different colours. By default, each device gets a colour."""
     facets: Annotated[list[str], BeforeValidator(as_list)] = Field(default=[])
     """The axes that get a panel for each of their values."""
 
@@ -43,32 +44,32 @@ class Layout(Model):
 
 
 class Plots(Layout):
-    """How the report is drawn. Changing it measures nothing."""
+    """How the report draws its plots. If you change this section, nothing is measured again."""
 
     experiments: dict[str, Layout] = Field(default={})
-    """`x`, `colour` and `facets` for single experiments, by name."""
+    """`x`, `colour` and `facets` for single experiments, under each experiment's name."""
     timelines: Annotated[int, Field(ge=0, le=200)] | None = None
-    """How many runs get a timeline, failures and outliers first. By default those and one run
-    of each experiment, and at most 20."""
+    """How many runs get a timeline. Failed runs and outliers come first. By default, these and one
+    run of each experiment get one, up to 20 in all."""
     formats: Annotated[list[Format], BeforeValidator(as_list)] = Field(default=[])
-    """`svg` or `pdf`: further copies of each plot, beside its PNG."""
+    """Also save each plot as `svg` or `pdf`, beside its PNG."""
 
 
 class Floor(Model):
-    """A bound that a device's median must keep, whatever its peers do."""
+    """A limit for a device's median result. It applies whatever the other devices do."""
 
     metric: str
-    """The figure, such as `flops`, `bandwidth` or `power`."""
+    """The metric, such as `flops`, `bandwidth` or `power`."""
     min: Limit | None = None
     """The lowest value that passes, such as `50 TFLOP/s` or `3.9 TB/s`."""
     max: Limit | None = None
     """The highest value that passes, such as `10 ms`."""
     experiment: str | None = None
-    """Only in this experiment."""
+    """Apply the limit only to this experiment."""
     model: str | None = None
-    """Only for devices whose model contains this text, in any letter case."""
+    """Apply it only to devices whose model name contains this text, in any letter case."""
     where: dict[str, str | int | float] = Field(default={})
-    """Only where these axes have these values, such as `{device: gpu, size: 8192}`."""
+    """Apply it only where these axes have these values, such as `{device: gpu, size: 8192}`."""
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -86,35 +87,40 @@ class Floor(Model):
 
 
 class Accept(Model):
-    """What `heatsoak accept`, `heatsoak compare` and the report's findings judge by."""
+    """The limits that [`heatsoak accept`](../docs/verdicts.md), `heatsoak compare` and the report
+    use. A device's peers are the devices of the same model that did the same work. The spread is a
+    robust estimate of their standard deviation."""
 
     floors: Annotated[list[Floor], BeforeValidator(as_list)] = Field(default=[])
-    """Bounds on figures. A device with too few peers can pass only by one of these, or by
-    its own peak."""
+    """Your own limits for results. If a device has too few peers, it can pass only with a floor or
+    a known peak."""
     fail_deviation: Share = 0.05
-    """A device that is this much worse than its peers is suspect. It fails if it also lies beyond
-    their noise."""
+    """A device is suspect if it is this much worse than its peers. It fails if the difference is
+    also larger than their noise."""
     gross_deviation: Share = 0.13
-    """A device that is this much worse fails however much its peers differ, even if it has only
-    one. A result that is this much better, and beyond their noise, is not believed."""
+    """A device fails if it is this much worse than its peers, however noisy they are. One peer is
+    enough. A result is inconclusive if it is this much better, and the difference is larger than
+    their noise."""
     suspect_deviation: Share = 0.02
-    """A device that is this much worse is suspect if it also lies `z_score` spreads away."""
+    """A device is suspect if it is this much worse than its peers, and also `z_score` spreads away
+    from them."""
     peak_deviation: Share = 0.07
-    """A GPU fails if it is this much below what a sound one of its model gives, whatever its peers
-    do. docs/peaks.md says which results are judged this way."""
+    """A GPU fails if it is this much slower than [a sound GPU of its model](../docs/peaks.md). Its
+    peers do not matter for this."""
     z_score: Annotated[float, Field(gt=0)] = 3.5
-    """How many spreads from its peers a device must lie to stand out. To fail a device, the number
-    is raised with the count of devices and points."""
+    """A device is an outlier if it is this many spreads away from its peers. To fail a device,
+    heatsoak uses a higher number when there are many devices and points."""
     min_peers: Annotated[int, Field(ge=3)] = 3
-    """The fewest devices of one model, itself included, among which a device can pass."""
+    """The smallest number of devices of one model that can pass by comparison with each other."""
     max_throttled: Share = 0.05
-    """The share of a point's time that hardware, heat or the power brake may slow a device."""
+    """A device fails if hardware slowdown, heat or the power brake throttles it for more than this
+    share of a point's time."""
     max_temperature: float | None = None
-    """The peak temperature, in °C, above which a device fails."""
+    """In °C. A device fails if its peak temperature is higher."""
     max_corrected_ecc: Annotated[int, Field(ge=0)] = 0
-    """How many corrected memory errors a device may have. An uncorrected one always fails it."""
+    """How many corrected memory errors a device may have. One uncorrected error always fails it."""
     min_effect: Share = 0.02
-    """The smallest change from the baseline that counts as better or worse."""
+    """The smallest change from the baseline campaign that counts as better or worse."""
 
     @model_validator(mode="before")
     @classmethod

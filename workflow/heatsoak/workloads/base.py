@@ -291,18 +291,20 @@ class UserProgram(Protocol):
 
 
 class DeviceWorkload(Workload):
-    """The keys of workloads that keep the CPU, or each chosen GPU at once, busy for a set time."""
+    """Several workloads share these keys. They load the CPU or the GPUs for a fixed time."""
 
     device: Device = "cpu"
-    """`cpu`, `gpu` (every visible GPU at once), `gpu:N`, or `all` for whatever is there."""
+    """`cpu`, `gpu` for all visible GPUs at the same time, or `gpu:N` for one. `all` means the CPU,
+    and the GPUs if the host has any."""
     threads: Threads = "all"
-    """CPU threads, one per CPU. Cores are shared only when there are too few."""
+    """The number of CPU threads. Each has its own CPU. Two share a core only if there are too few
+    cores."""
     cpus: Cpus = "all"
-    """The CPUs to pick from: a list such as `"0-7"`, `socket:N` or `numa:N`."""
+    """The CPUs that the threads may use: a list such as `"0-7"`, `socket:N` or `numa:N`."""
     duration: Duration = 10.0
     """How long to measure."""
     warmup: Seconds = 1.0
-    """How long to run before measuring."""
+    """How long to run before the measurement starts."""
 
     @abstractmethod
     def on_cpu(self, cpus: tuple[int, ...], topology: Topology, stack: ExitStack) -> Load: ...

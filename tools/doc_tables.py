@@ -1,0 +1,70 @@
+"""The manual's tables that are made from the code.
+
+A page marks the place of each with `<!-- generated: NAME -->` and `<!-- end -->`.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from heatsoak.config import sbatch_flags
+from heatsoak.devices.cuda import driver
+from heatsoak.devices.hip.architectures import ARCHITECTURES
+from heatsoak.measure import conditions
+from heatsoak.workloads.sdc.gpu import TENSOR_TYPES
+
+_BLOCK = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _table(heading: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [heading, ["---"] * len(heading), *rows]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def _flags(names: Iterable[str]) -> str:
+    return ", ".join(f"`--{name}`" for name in names)
+
+
+def _tensor_units() -> str:
+    rows = [
+        [
+            f"`tensor {name}`",
+            ".".join(map(str, driver._TENSOR_TYPES[name])),
+            ", ".join(key for key, each in ARCHITECTURES.items() if name in each.tensor_types),
+        ]
+        for name in TENSOR_TYPES
+    ]
+    return _table(["unit", "NVIDIA, from compute capability", "AMD"], rows)
+
+
+def _condition_checks() -> str:
+    rows = [
+        [f"`{key}`", f"{100 * share:g}%", f"`sampled_{key}`"]
+        for key, share in conditions._TOLERANCE.items()
+    ]
+    return _table(["key", "the mean reading must be within", "column of `runs`"], rows)
+
+
+def _sbatch_flags() -> str:
+    rows = [
+        [_flags(sbatch_flags._QUEUE_ONLY), "They affect only the queue. Nothing is measured again"],
+        [_flags(sbatch_flags._HAVE_A_KEY), "Refused. The message names the config key to use"],
+        [_flags(sbatch_flags._RESERVED), "Refused. They would change how heatsoak runs its jobs"],
+    ]
+    return _table(["flags", "what happens"], rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "tensor-units": _tensor_units,
+    "condition-checks": _condition_checks,
+    "sbatch-flags": _sbatch_flags,
+}
+
+
+def updated(page: str) -> str:
+    return _BLOCK.sub(lambda block: block[1] + TABLES[block[2]]() + block[3], page)
+
+
+if __name__ == "__main__":
+    for path in Path("docs").rglob("*.md"):
+        path.write_text(updated(path.read_text()))
