@@ -43,7 +43,8 @@ def babelstream(program, seconds, entry):
 def likwid_bench(program, seconds, entry):
     """Its triad with non-temporal stores."""
     group = f"N:{entry['size'] * 24 // 10**6}MB:{len(os.sched_getaffinity(0))}"
-    text = output(program, "-t", "stream_mem_avx_fma", "-s", seconds, "-w", group)
+    passes = int(seconds * 1e11 / (24 * entry["size"]))  # its own search for a count is slow
+    text = output(program, "-t", "stream_mem_avx_fma", "-i", passes, "-w", group)
     return float(re.search(r"MByte/s:\s+([\d.]+)", text)[1]) * 1e6
 
 
