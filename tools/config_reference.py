@@ -2,6 +2,8 @@
 
 import inspect
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,8 +17,8 @@ from heatsoak.workloads.base import DeviceWorkload, Workload
 _INTRODUCTION = """\
 # The config
 
-`snakemake` reads `config/config.yaml`, or the file given with `--configfile`, which replaces it.
-`heatsoak plan` checks it and shows what would run. [examples/](examples) has one for each real job.
+The config says what to measure, and where. This page lists every key. The
+[glossary](../docs/words.md) explains words such as campaign, experiment and point.
 
 ```yaml
 campaign: baseline
@@ -29,30 +31,55 @@ experiments:
     exclude: [{device: cpu, size: 8192}]
 ```
 
-- **Axes.** Any workload key may be a list. An experiment has a point for each combination.
-- **Ranges.** `256B..1GiB` and `1..64` double at each step, up to the last value that fits.
-- **Units.** Durations look like `500ms`, `2 min`, `1h30m` or `1:30:00`, and a bare one counts
-  seconds. Sizes look like `4GB` (10^9) or `4 GiB` (2^30), and counts like `4096`, `1e6` or
-  `500_000`. Letter case does not matter in units, in words such as `FP64`, or in an experiment's
-  keys.
-- **Overrides.** `--config campaign=new` sets a top-level key, `--config repeats=5` sets a
-  default, and `--config "sampling={interval: 10ms}"` merges into a section.
-- **Measuring again.** Failed runs are retried unasked. `--config redo=X` repeats the runs of an
-  experiment, of a host list, or those that were `skipped`. `redo=retest` measures exactly what
-  `heatsoak accept` lists for retest, and `--forceall` repeats all. Earlier attempts are kept.
-- **Login nodes.** A config with `targets` measures only under `--profile slurm`, unless given
-  `--config local=true`.
-- **Limits.** A plan may have a million points and ten million runs. A duration may be a year, and
-  a size or count 10^18.
+This config measures matrix products of four sizes on the CPU and on the GPUs. It leaves out the
+largest size on the CPU. [examples/](examples) has complete configs for common tasks.
+
+`snakemake` reads `config/config.yaml`. With `--configfile FILE`, it reads only that file.
+`heatsoak plan` checks the config, and shows what would run.
 
 <!-- `make reference` writes this page and config.schema.json from the models. -->
+
+## Writing values
+
+| value | examples | notes |
+| --- | --- | --- |
+| list | `[cpu, gpu]` | A list makes a workload's key an axis. Every combination is measured |
+| range | `256B..1GiB`, `1..64` | Each value is twice the one before. None exceeds the upper end |
+| duration | `500ms`, `2 min`, `1h30m`, `1:30:00` | A number without a unit means seconds |
+| size | `4GB`, `4 GiB` | GB means 10^9 bytes, and GiB means 2^30 bytes |
+| count | `4096`, `1e6`, `500_000` | |
+
+Letter case does not matter in units, in words such as `FP64`, or in the keys of an experiment.
+
+A duration may be up to a year, and a size or a count up to 10^18. A config may have up to a million
+points and ten million runs.
+
+## On the command line
+
+| option of `snakemake` | effect |
+| --- | --- |
+| `--config campaign=new` | Sets a top-level key |
+| `--config repeats=5` | Sets a key under `defaults` |
+| `--config "sampling={interval: 10ms}"` | Changes one key of a section, and keeps the others |
+| `--config redo=X` | Measures again. X is an experiment, a host list, or `skipped` |
+| `--config redo=retest` | Measures again what `heatsoak accept` lists for retest |
+| `--forceall` | Measures everything again |
+| `--config local=true` | Measures this host, even if the config has `targets` |
+
+Failed runs are always tried again, without any option. Earlier attempts are kept.
+
+A config with `targets` needs `--profile slurm` or `local=true`. This protects the login node from
+an accidental load.
 """
 _TOGETHER = """
 ### `together`
 
-Instead of `workload`, a list of two or more entries, each with a `workload` and its keys. Each
-runs alone and then all run at once, which gives each one's `slowdown`. `duration` and `warmup`
-may stand beside the list. `solo: false` leaves out the runs alone, and so the slowdown.
+Use `together` instead of `workload` to [run several workloads at once](../docs/burns.md#together).
+It is a list of two or more members, each with a `workload` and its keys. Each member first runs
+alone, and then all run at the same time. The metric `slowdown` compares the two results.
+
+You may write `duration` and `warmup` beside the list. With `solo: false`, the members do not run
+alone, so there is no `slowdown`.
 """
 
 
@@ -60,7 +87,9 @@ def readme() -> str:
     parts = [_INTRODUCTION, _section("## Top level", Config), _section("## Experiments", Options)]
     parts += [f"| `{key}` | | {text} |\n" for key, text in MATRIX_KEYS.items()]
     parts.append(_section("## Conditions", Conditions))
-    parts.append(_section("## Workloads", DeviceWorkload))
+    links = ", ".join(f"[`{name}`](#{name})" for name in (*workloads.names(), "together"))
+    parts.append(f"\n## Workloads\n\nThe workloads are {links}.\n")
+    parts.append(_section("### Common keys", DeviceWorkload))
     for name in workloads.names():
         parts.append(_section(f"### `{name}`", workloads.model(name), DeviceWorkload))
     parts.append(_TOGETHER)
@@ -78,20 +107,28 @@ def _models(annotation: Any) -> list[type[BaseModel]]:
 
 def _section(heading: str, model: type[BaseModel], base: type[BaseModel] | None = None) -> str:
     inherited = base.model_fields if base and issubclass(model, base) else {}
-    text, rows, nested = inspect.cleandoc(model.__doc__ or ""), [], []
+    text, rows = inspect.cleandoc(model.__doc__ or ""), []
+    keys_of: dict[type[BaseModel], list[str]] = defaultdict(list)
     for key, field in model.model_fields.items():
         if key in inherited and repr(field) == repr(inherited[key]):
             continue
         meaning = " ".join((field.description or "").split())
         if choices := _choices(field.annotation):
-            meaning = f"{', '.join(f'`{word}`' for word in choices)}. {meaning}"
+            meaning = f"{_listing(choices, 'or')}. {meaning}"
         rows.append(f"| `{key}` | {_default(field)} | {meaning} |\n")
-        if model is not Config:
-            nested += [_section(f"#### Under `{key}`", each) for each in _models(field.annotation)]
+        for inner in _models(field.annotation) if model is not Config else ():
+            keys_of[inner].append(key)
     if inherited:
-        text += f" It also takes {', '.join(f'`{key}`' for key in inherited)}, as above."
+        link = "[`slurm`](#slurm) keys" if base is Slurm else "[common keys](#common-keys)"
+        text += f"\n\nIt also accepts the {link} {_listing(inherited, 'and')}."
+    nested = [_section(f"#### Under {_listing(keys, 'or')}", x) for x, keys in keys_of.items()]
     table = "\n| key | default | meaning |\n| --- | --- | --- |\n" + "".join(rows) if rows else ""
     return f"\n{heading}\n\n{text}\n{table}{''.join(nested)}"
+
+
+def _listing(words: Iterable[str], conjunction: str) -> str:
+    *others, last = (f"`{word}`" for word in words)
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def _default(field: FieldInfo) -> str:
@@ -103,6 +140,8 @@ def _default(field: FieldInfo) -> str:
     for parser, show in ((units.seconds, units.show_seconds), (units.size_bytes, units.show_bytes)):
         if parser in parsers:
             return f"`{show(float(field.default))}`"
+    if units.share in parsers:
+        return f"`{100 * float(field.default):g}%`"
     return f"`{json.dumps(field.default)}`".replace('"', "")
 
 

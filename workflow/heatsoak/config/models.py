@@ -110,29 +110,31 @@ Word = Annotated[str, Field(pattern=r"^[\w.,:+-]+$")]
 
 
 class Sampling(Model):
-    """How sensors are read during every run."""
+    """How the sensors are read during every run."""
 
     interval: Annotated[Duration, Field(ge=0.001, le=3600)] = 0.1
-    """The time between readings, from 1 ms."""
+    """The time between two readings, from 1 ms to 1 h."""
 
 
 class Slurm(Model):
-    """How jobs are submitted. A target may override any of it."""
+    """How jobs are [submitted to Slurm](../docs/slurm.md). A target may override any of these
+    keys."""
 
     partition: Word | None = None
-    """Without one, the cluster's default."""
+    """The partition. By default, the cluster's default partition."""
     constraint: str | None = None
     """Features that a node must have, as for `sbatch --constraint`."""
     gpus: Annotated[int, Field(ge=0), BeforeValidator(units.count)] = 0
-    """GPUs per node. Slurm may show a job none unless it asks."""
+    """The number of GPUs per node. Slurm may hide the GPUs from a job that does not request
+    them."""
     gpu_type: Word | None = None
-    """Which of Slurm's types they must be, such as the `h100` of `gpu:h100:4` in `sinfo -o %G`."""
+    """Slurm's type of these GPUs. If `sinfo -o %G` shows `gpu:h100:4`, the type is `h100`."""
     memory: Annotated[Bytes, BeforeValidator(_memory), BeforeValidator(_with_unit)] | None = None
-    """Memory per node. Without it, all that the target's smallest node has."""
+    """The memory to request per node. By default, all memory of the target's smallest node."""
     time_limit: Annotated[Duration, Field(ge=60), BeforeValidator(_with_unit)] | None = None
-    """The longest job to ask for, if that is less than the partition's limit."""
+    """The longest time to request for one job. The partition's limit also applies."""
     max_wait: Duration | None = None
-    """A job that is still queued after this long is dropped, and its runs are `not_measured`."""
+    """If a job is still queued after this time, it is cancelled. Its runs are `not_measured`."""
     account: Word | None = None
     """As for `sbatch --account`."""
     qos: Word | None = None
@@ -140,19 +142,20 @@ class Slurm(Model):
     reservation: Word | None = None
     """As for `sbatch --reservation`."""
     sbatch: tuple[Annotated[str, AfterValidator(sbatch_flags.checked)], ...] = ()
-    """Further flags for `sbatch`, as in `["--switches=1"]`."""
+    """More flags for `sbatch`, as in `["--switches=1"]`."""
     modules: Annotated[tuple[str, ...], BeforeValidator(_module_names)] = ()
-    """Environment modules to load on the node before measuring."""
+    """The environment modules to load on the node before it is measured."""
     launcher: str = "srun"
-    """What starts ranks: `srun` or `mpirun`, with any flags of its own."""
+    """The program that starts ranks: `srun` or `mpirun`. You may add flags."""
 
 
 class Target(Slurm):
-    """A kind of Slurm node or, with `nodes`, each node of a list."""
+    """Each target has a name, and says where to measure. Without `nodes`, it means any one node
+    that meets its other keys."""
 
     nodes: HostList | None = None
-    """A host list such as `"nid[001-128]"`, or `all` for every node of the partition that meets
-    the constraint. Each node gets one allocation for all its experiments."""
+    """Measure each of these nodes, in one job per node. Write a host list such as `"nid[001-128]"`.
+    `all` means every node of the partition that meets the constraint."""
 
 
 def _not_too_many(repeats: int | str) -> int | str:
@@ -162,31 +165,33 @@ def _not_too_many(repeats: int | str) -> int | str:
 
 
 class Options(Model):
-    """What any experiment may set, beside its workload's keys. These are not axes."""
+    """Every experiment accepts these keys, in addition to the keys of its workload."""
 
     repeats: Annotated[
         int | Literal["auto"], word_or_count("auto"), AfterValidator(_not_too_many)
     ] = 3
-    """Runs of each point. Raising it measures only the extra ones. With `auto`, a point is
-    [repeated until it is precise](../docs/repeats.md)."""
+    """How many times to measure each point. If you raise it, only the extra runs are made. With
+    `auto`, a point is [repeated until it is precise](../docs/repeats.md)."""
     repeat_precision: Annotated[Share, Field(gt=0)] = 0.01
-    """For `repeats: auto`: how far the 95% interval may reach from the median."""
+    """For `repeats: auto`. Both ends of the 95% interval must be this close to the median."""
     min_repeats: Annotated[Count, Field(le=1000)] = 4
-    """For `repeats: auto`. No interval counts as precise before the fourth repeat."""
+    """For `repeats: auto`, the smallest number of repeats. A point cannot count as precise before
+    its fourth repeat."""
     max_repeats: Annotated[Count, Field(le=1000)] = 30
-    """For `repeats: auto`. It overrides `min_repeats`."""
+    """For `repeats: auto`, the largest number of repeats. It overrides `min_repeats`."""
     optional: bool = False
-    """If the host lacks the device, skip the run instead of failing it."""
+    """If the host lacks the device, the run is skipped and does not fail."""
     timeout: Duration | None = None
-    """When a run counts as hung. Without it, a generous time that suits the workload and size."""
+    """A run fails if it takes longer than this. The default is generous, and depends on the
+    workload and the size."""
     cooldown: Seconds = 0.0
-    """Rest before each run but a job's first."""
+    """The pause before each run, except the first run of a job."""
     max_temperature: Annotated[float, Field(gt=0, lt=200), BeforeValidator(_degrees)] | None = None
-    """End the load and fail the run if a loaded device passes this many °C."""
+    """In °C. If a loaded device gets hotter, the run ends and fails."""
     sync: bool = False
-    """Run on all healthy `nodes` of the target in one allocation, beginning together."""
+    """Start each run on all healthy `nodes` of the target at the same moment, in one job."""
     profiler: Annotated[Literal["likwid", "perf"], AnyCase] = "likwid"
-    """What reads `counters`. An experiment that names one and no counters gets `available`."""
+    """The tool that reads `counters`. If you set it without `counters`, they are `available`."""
 
     @property
     def most_repeats(self) -> int:
@@ -201,8 +206,8 @@ class Options(Model):
 
 
 class Conditions(Model):
-    """Axes of any workload. Each is applied, read back and restored for each run; see
-    [conditions](../docs/conditions.md)."""
+    """Every workload accepts these axes. heatsoak sets each one before a run, checks it, and
+    restores it afterwards. See [conditions](../docs/conditions.md)."""
 
     power_limit: Annotated[float, BeforeValidator(watts)] | None = None
     """The power limit of each GPU that the run loads, such as `400W`."""
@@ -211,17 +216,19 @@ class Conditions(Model):
     cpu_clock: Annotated[float, BeforeValidator(hertz)] | None = None
     """The clock of the run's CPUs, such as `2.4GHz`."""
     env: dict[str, str | list[str]] = Field(default_factory=dict)
-    """Environment variables for the load. A list is an axis, in a column of the variable's name.
-    The value of one such as HF_TOKEN is never stored."""
+    """Environment variables for the workload. A list of values is an axis, and its column has the
+    variable's name. The value of a secret such as `HF_TOKEN` is never stored."""
 
 
 class SiteCommand(Model):
-    """A command line is split into words, and then filled in. No shell is involved."""
+    """Each command line is split into words, and then its placeholders are filled in. No shell runs
+    it."""
 
     set: Annotated[str, Field(min_length=1)]
-    """Changes the setting."""
+    """The command that changes the setting."""
     reset: str = ""
-    """Undoes that. Without it, a power limit is undone by `set` with the earlier watts."""
+    """The command that undoes the change. A clock requires it. Without it, a power limit is
+    restored by `set`, with the earlier watts."""
 
 
 def _taking(*placeholders: str) -> AfterValidator:
@@ -229,53 +236,57 @@ def _taking(*placeholders: str) -> AfterValidator:
 
 
 class SiteCommands(Model):
-    """A site's own commands, for a [condition](../docs/conditions.md#permission) that the user
-    may not set directly. Those for a GPU run once for each."""
+    """Your site's commands for a [condition](../docs/conditions.md#permission) that you may not set
+    directly. A command for GPUs runs once for each GPU."""
 
     power_limit: Annotated[SiteCommand, _taking("uuid", "pci_address", "watts")] | None = None
-    """May use `{uuid}`, `{pci_address}` and `{watts}`."""
+    """Its commands may use `{uuid}`, `{pci_address}` and `{watts}`."""
     gpu_clock: Annotated[SiteCommand, _taking("uuid", "pci_address", "mhz")] | None = None
-    """May use `{uuid}`, `{pci_address}` and `{mhz}`."""
+    """Its commands may use `{uuid}`, `{pci_address}` and `{mhz}`."""
     cpu_clock: Annotated[SiteCommand, _taking("cpus", "mhz", "khz")] | None = None
-    """May use `{cpus}`, a list such as 0-7,16, and `{mhz}` or `{khz}`."""
+    """Its commands may use `{cpus}`, `{mhz}` and `{khz}`. `{cpus}` is a list such as 0-7,16."""
 
 
 MATRIX_KEYS = {
-    "target": "The target, or a list of them, to measure on. Without it, every target.",
-    "exclude": "Cells to leave out: a list of mappings, each of which drops the cells that match "
-    "all its keys. A value may be a list or a range.",
-    "counters": "For a CPU load: likwid groups or perf events, or `available`. Each is profiled "
-    "in a run of its own, apart from the run that gives the speed.",
+    "target": "The target to measure on, or a list of targets. By default, every target.",
+    "exclude": "Combinations to leave out, as a list of mappings. A combination is left out if it "
+    "matches all keys of one mapping. A value may be a list or a range.",
+    "counters": "For a CPU workload: the likwid groups or perf events to "
+    "[count](../docs/counters.md), or `available`. Each is counted in a separate run. The speed "
+    "is measured without the profiler.",
 }
 """The keys of any experiment that, unlike `Options`, add or remove points."""
 
 
 class Config(Model):
-    """A key that starts with `x-` is ignored, and can hold YAML anchors."""
+    """heatsoak ignores a key that starts with `x-`. You can use such a key for YAML anchors."""
 
     campaign: Name = "baseline"
-    """Results go to `results/CAMPAIGN/`. A new name measures afresh."""
+    """The name of this set of results. They go to `results/CAMPAIGN/`. With a new name, everything
+    is measured again."""
     experiments: dict[str, Any]
-    """By name. Each has a `workload`, or a list of them under `together`."""
+    """What to measure. Each [experiment](#experiments) has a name, and either a `workload` or a
+    list of workloads under `together`."""
     defaults: dict[str, Any] = Field(default_factory=dict)
-    """Any key of an experiment but `workload`, for each that has the key and does not set it."""
+    """Default values for any key of an experiment, except `workload`. A default applies only to the
+    experiments that accept that key."""
     plugins: Annotated[list[str], BeforeValidator(as_list)] = Field(default=[])
-    """Python files, relative to the project's folder, that
-    [add workloads, sensors and importers](../docs/extending.md)."""
+    """Python files that [add workloads, sensors and importers](../docs/extending.md). Their paths
+    are relative to the project's folder."""
     sampling: Sampling = Sampling()
-    """See below."""
+    """[How often the sensors are read](#sampling)."""
     slurm: Slurm = Slurm()
-    """See below."""
+    """[How jobs are submitted](#slurm)."""
     targets: dict[str, Target] = Field(default_factory=dict)
-    """By name, where to measure under Slurm. Without any, on any one node."""
+    """[Where to measure under Slurm](#targets). Without targets, a job runs on any one node."""
     site_commands: SiteCommands = SiteCommands()
-    """See below."""
+    """[Commands that set power limits and clocks](#site_commands)."""
     baseline: Name | None = None
-    """Another campaign, which the report compares this one with."""
+    """The name of another campaign. The report compares this campaign with it."""
     plots: Plots = Plots()
-    """See below."""
+    """[The layout of the plots](#plots)."""
     accept: Accept = Accept()
-    """See below."""
+    """[The limits for verdicts](#accept)."""
 
     def target(self, name: str) -> Target:
         """With the `slurm` section filled in. The name '' stands for any one node."""

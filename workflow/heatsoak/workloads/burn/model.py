@@ -36,10 +36,10 @@ def _level(value: object) -> float:
 
 
 class Burn(DeviceWorkload):
-    """The most power that a device draws, with every result checked. A GPU multiplies matrices;
-    the CPU does 12 flop on each byte that it streams from memory. Inputs change as it goes, and
-    now and then it takes a round of `sdc`. Gives `flops`, and `sustained`, the rate of the last
-    quarter over that of the first 2 s."""
+    """Makes a device draw [as much power as possible](../docs/burns.md#burn), and checks every
+    result. A GPU multiplies matrices. A CPU does 12 flop on each byte that it reads from memory.
+    The inputs change during the run, and `sdc` runs now and then. The metrics are `flops` and
+    `sustained`. `sustained` is the rate of the last quarter, divided by that of the first 2 s."""
 
     name = "burn"
     declares = Declaration(
@@ -54,13 +54,14 @@ class Burn(DeviceWorkload):
     dtype: Annotated[Literal["auto", "fp64", "fp32", "tf32", "fp16", "bf16", "fp8"], AnyCase] = (
         "auto"
     )
-    """On a GPU, `auto` tries each type briefly and keeps the hottest. The CPU burns in fp64."""
+    """With `auto`, a GPU tries each type briefly, and keeps the one that draws the most power. A
+    CPU always uses fp64."""
     memory: Annotated[float, BeforeValidator(_share)] = 0.0
-    """The share of the free memory to fill and check, such as `90%`, and at most 95%. With 0,
-    just enough to outgrow the caches."""
+    """The share of the free memory to fill and check, from `0%` to `95%`. With 0, the data is just
+    too large for the caches."""
     level: Annotated[float, BeforeValidator(_level)] = 1.0
-    """The share of full load, from `5%` to `100%`. The burn works for this share of every 10 ms.
-    Below 100% its rates are means over work and rest, and are not judged."""
+    """The share of the time that the device works, from `5%` to `100%`. It rests for the remainder
+    of every 10 ms. Below 100%, the rates are means over work and rest, and are not judged."""
 
     @model_validator(mode="after")
     def _cpu_has_one_type(self) -> Self:

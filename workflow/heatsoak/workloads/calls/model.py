@@ -12,8 +12,9 @@ from heatsoak.workloads.transfer.model import Transfer
 
 
 class Calls(CallSettings):
-    """One call, repeated from compiled code. Gives `time` per call, and as `overhead` the same
-    for a call that does nothing, which `time` includes."""
+    """Measures [the cost of one call](../docs/transfers.md#call-costs), which compiled code
+    repeats. The metric `time` is per call. It includes `overhead`, the time of a call that does
+    nothing."""
 
     name = "calls"
     declares = Declaration(

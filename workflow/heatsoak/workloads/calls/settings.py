@@ -33,22 +33,25 @@ class CallSettings(RouteWorkload):
     """The keys of `calls`, and what follows from them."""
 
     call: Annotated[Function, AnyCase] = "launch"
-    """`launch` starts an empty kernel, and `synchronize` waits for an idle GPU. A 3D copy has
-    planes of 8 rows of 8 bytes. `malloc` needs no GPU, and `malloc-touch` also zeroes it."""
+    """`launch` starts an empty kernel. `synchronize` waits for a GPU that is already idle. A 3D
+    copy has planes of 8 rows with 8 bytes each. `malloc` needs no GPU. `malloc-touch` also fills
+    the memory with zeros."""
     graph: Annotated[Literal["none", "instantiate", "launch"], AnyCase] = "none"
-    """Capture `nodes` launches or copies as a graph, and time this instead."""
+    """Capture the launches or copies as a graph. Then time how long it takes to instantiate or to
+    launch that graph."""
     nodes: Annotated[int, Field(ge=0, le=100_000), BeforeValidator(units.count)] = 1
-    """The calls in a graph."""
+    """The number of calls in the graph."""
     src: Source = "pinned"
-    """A copy's source, as for `transfer`."""
+    """The source of a copy, as for `transfer`."""
     dst: Destination = "gpu"
-    """A copy's destination. For other calls, the GPU: `gpu` for each, or `gpu:N`."""
+    """The destination of a copy. For other calls, the GPU: `gpu` for each in turn, or `gpu:N`."""
     drain: bool = False
-    """Whether to wait, untimed, for each launch or copy. Otherwise they follow back to back."""
+    """Whether to wait for each launch or copy before the next. The wait is not timed."""
     threads: Threads = 1
-    """Threads that make back-to-back calls at once, on one stream."""
+    """The number of threads that make calls at the same time, on one stream."""
     size: Annotated[int, Field(ge=0), BeforeValidator(units.size_bytes)] | None = None
-    """The bytes to copy or allocate (512), or of the kernel's arguments (0)."""
+    """The bytes to copy or allocate, by default 512. For a launch, the bytes of the kernel's
+    arguments, by default 0."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -29,8 +29,8 @@ def _op(value: object) -> str:
 
 
 class Collective(Workload):
-    """One collective operation on fp32 values, by MPI on CPUs and by NCCL or RCCL on GPUs. Gives
-    `bus_bandwidth` and `bandwidth`, as nccl-tests defines them."""
+    """Measures [one collective operation](../docs/collectives.md) on fp32 values. CPUs use MPI, and
+    GPUs use NCCL or RCCL. The metrics are `bus_bandwidth` and `bandwidth`, as in nccl-tests."""
 
     name = "collective"
     declares = Declaration(
@@ -43,17 +43,17 @@ class Collective(Workload):
     op: Annotated[Op, BeforeValidator(_op)] = "all_reduce"
     """Reductions are sums. A broadcast starts from rank 0."""
     device: Annotated[Literal["cpu", "gpu", "all"], AnyCase] = "cpu"
-    """Where the buffers are. `all` stands for whatever is there."""
+    """The memory that holds the buffers. `all` means the CPU, and the GPUs if the host has any."""
     size: Bytes = 2**26
-    """The bytes of a rank's larger buffer, such as the result of an all-gather."""
+    """The size of a rank's larger buffer, in bytes. For an all-gather, that is the output."""
     node_count: NodeCount | None = None
-    """How many nodes take part. Without it, all `nodes:` of the target, or else one."""
+    """The number of nodes. By default, all `nodes:` of the target, or one node if it lists none."""
     ranks_per_node: Count | None = None
-    """Without it, one rank for each core or GPU."""
+    """The number of ranks on each node. By default, one per core or GPU."""
     duration: Duration = 2.0
     """How long to measure."""
     warmup: Seconds = 0.5
-    """How long to run before measuring."""
+    """How long to run before the measurement starts."""
 
     def node_span(self) -> Span:
         return Span(self.node_count)

@@ -13,9 +13,10 @@ from heatsoak.workloads.command.settings import CommandSettings
 
 
 class Command(CommandSettings):
-    """Any program, run once per repeat in the project's folder. Gives `time` and its `metrics`.
-    Any other key that `run`, `env` or `inputs` uses as `{name}` is an axis. Unless it is so
-    used, `cpus` confines the program as it does a built-in load."""
+    """Runs [your own program](../docs/programs.md) in the project's folder, once per repeat. The
+    metrics are `time`, and those under `metrics`. Any other key is an axis if `run`, `env` or
+    `inputs` uses it as `{name}`. `cpus` limits the program to those CPUs, unless it is used as such
+    an axis."""
 
     name = "command"
     ignores = frozenset({"device", "duration", "warmup"})

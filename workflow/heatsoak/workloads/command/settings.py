@@ -68,13 +68,13 @@ class PrintedMetric(Model):
     """A number in the program's output."""
 
     pattern: Annotated[str, AfterValidator(_one_group)]
-    """A regular expression with one group, around the number. Its last match counts."""
+    """A regular expression with one group, around the number. The last match counts."""
     unit: str = ""
-    """Shown beside the number, which is not converted."""
+    """The unit to show beside the number. The number is not converted."""
     better: Annotated[Literal["higher", "lower"], AnyCase] | None = None
-    """Without it, `accept` and `compare` pass no verdict on this metric."""
+    """`higher` or `lower`. Without it, `heatsoak accept` and `compare` do not judge this metric."""
     work: bool = False
-    """Whether it counts work done, such as steps, so that the report gives joules for each."""
+    """Whether the number counts work, such as steps. The report then shows joules per unit."""
 
 
 def _reader_or(value: object) -> object:
@@ -118,28 +118,34 @@ class CommandSettings(Workload):
     model_config = ConfigDict(extra="allow")
 
     run: Annotated[str, AfterValidator(_splittable)]
-    """The command line. It is split into words, then filled in; no shell is involved."""
+    """The command line. It is split into words, and then each `{name}` is filled in. No shell runs
+    it."""
     env: dict[Annotated[str, Field(pattern=r"^[^=]+$")], str] = Field(default_factory=dict)
-    """Environment variables to set. The value of one such as HF_TOKEN is never stored."""
+    """Environment variables to set. The value of a secret such as `HF_TOKEN` is never stored."""
     inputs: Annotated[tuple[str, ...], _ONE_OR_MORE] = ()
-    """Further files whose content decides the result. Those that `run` names need no mention."""
+    """More files that affect the result. If one changes, the program is measured again. You do not
+    need to list the files that `run` names."""
     conda: str = ""
-    """A conda environment to run in: its folder, or a .yaml file from which to make it."""
+    """The conda environment to run in. Name its folder, or a .yaml file to create it from."""
     metrics: Annotated[
         dict[str, PrintedMetric] | Literal["stream", "osu", "nccl-tests", "hpl"],
         BeforeValidator(_reader_or),
     ] = Field(default_factory=dict)
-    """By name, numbers to read from the output; or the name of a program whose table to read."""
+    """The numbers to read from the output, each with a name. For a known program, write `stream`,
+    `osu`, `nccl-tests` or `hpl` instead."""
     expect: Patterns = ()
-    """A regular expression, or a list of them. The run fails unless its output matches each."""
+    """A regular expression, or a list of them. The run fails unless the output matches all."""
     reject: Patterns = ()
-    """A regular expression, or a list of them. The run fails if its output matches any."""
+    """A regular expression, or a list of them. The run fails if the output matches any."""
     markers: bool | None = None
-    """Whether the program marks regions for likwid. Without it, heatsoak looks in its files."""
+    """Whether the program marks regions for likwid. By default, heatsoak looks for marker calls in
+    the program's files."""
     node_count: NodeCount | None = None
-    """Under Slurm, how many nodes one run takes. It starts once, and every node is sampled."""
+    """Under Slurm, the number of nodes for one run. The program starts once, and every node is
+    sampled."""
     ranks_per_node: Annotated[Count, Field(le=10_000)] | None = None
-    """How many ranks heatsoak starts on each node. Without it, `run` may call `srun` itself."""
+    """The number of ranks that heatsoak starts on each node. Without it, `run` may call `srun`
+    itself."""
     _handover: Handover = Handover()
 
     @classmethod

@@ -14,7 +14,8 @@ from heatsoak.workloads.base import Lane, Load, Pace, Workload
 
 
 class Doctor(Workload):
-    """What this user can measure on each target, and why not the rest. It gives no figure."""
+    """Lists [what you can measure](../docs/counters.md#what-can-i-measure-here) on each target, and
+    why the rest does not work. It has no metric."""
 
     name = "doctor"
     declares = Declaration(

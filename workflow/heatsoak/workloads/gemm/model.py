@@ -13,8 +13,8 @@ from heatsoak.workloads.fields import AnyCase, Count
 
 
 class Gemm(DeviceWorkload):
-    """C = A B for square matrices of random values, through BLAS or cuBLAS. Gives `flops`,
-    counting 2 size^3 per product."""
+    """Multiplies square matrices of random values, through BLAS or the GPU vendor's library. The
+    metric is `flops`. One product counts as 2 size^3 operations."""
 
     name = "gemm"
     declares = Declaration(
@@ -24,10 +24,10 @@ class Gemm(DeviceWorkload):
     )
 
     size: Count = 4000
-    """The order of the matrices."""
+    """The order of the matrices, which is their number of rows."""
     dtype: Annotated[Literal["fp64", "fp32", "tf32", "fp16", "bf16", "fp8"], AnyCase] = "fp64"
-    """The CPU has fp64 and fp32. The last four use tensor cores and sum in fp32; fp8 is E4M3
-    with a bf16 result."""
+    """A CPU supports only fp64 and fp32. The other four use tensor cores, and sum in fp32. fp8 is
+    E4M3, with a bf16 result."""
 
     @model_validator(mode="after")
     def _supported(self) -> Self:

@@ -14,8 +14,9 @@ from heatsoak.workloads.fields import Bytes, Duration, Seconds
 
 
 class Link(Workload):
-    """Every visible GPU keeps copying to every other. Gives `bandwidth`: what each GPU sends, to
-    all its peers together, while it receives from them."""
+    """Every visible GPU [copies to every other GPU](../docs/burns.md#link), all at the same time.
+    The metric is `bandwidth`. It is the total rate at which one GPU sends, while it also
+    receives."""
 
     name = "link"
     declares = Declaration(
@@ -26,11 +27,11 @@ class Link(Workload):
     ignores = frozenset({"device"})
 
     size: Bytes = 2**27
-    """The bytes of one copy."""
+    """The size of one copy, in bytes."""
     duration: Duration = 10.0
     """How long to measure."""
     warmup: Seconds = 1.0
-    """How long to run before measuring."""
+    """How long to run before the measurement starts."""
 
     def params(self) -> dict[str, Scalar]:
         return {"device": "gpu", **super().params()}

@@ -37,9 +37,9 @@ def _memory(value: object) -> int | str:
 
 
 class Memtest(DeviceWorkload):
-    """Writes patterns to memory and checks them, at least one whole round of them however short
-    the duration. A wrong word fails the device. Gives `bandwidth`, counting reads and writes, for
-    each GPU and for each NUMA node."""
+    """[Tests memory](../docs/memtest.md) by writing patterns and checking them. A wrong word fails
+    the device. All patterns run at least once, even if that takes longer than `duration`. The
+    metric is `bandwidth`, for each GPU and each NUMA node. It counts both reads and writes."""
 
     name = "memtest"
     declares = Declaration(
@@ -50,10 +50,11 @@ class Memtest(DeviceWorkload):
     )
 
     memory: Annotated[int | str, BeforeValidator(_memory)] = "90%"
-    """How much to test: a share of what is free within the job's limit, at most 95%, or a size
-    such as `2GiB`. A size is for each GPU, or for the host's NUMA nodes together."""
+    """How much to test. Write a size such as `2GiB`, or a share of the job's free memory, up to
+    `95%`. A size applies to each GPU, or to all NUMA nodes of the host together."""
     retention: Seconds = 0.5
-    """How long the memory must hold a pattern untouched, and then its complement."""
+    """How long the memory must keep a pattern while nothing touches it. The test is repeated with
+    the complement of the pattern."""
 
     def _bytes_of(self, free_bytes: int) -> int:
         if isinstance(self.memory, int):

@@ -20,8 +20,8 @@ _START_S, _RESTARTS, _MOST_GPUS = 15, 24, 8
 
 
 class Network(Settings, Workload):
-    """Each node of a target sends to each other node through MPI. Gives `latency` or `bandwidth`
-    for each sender (`host`) and receiver (`peer`)."""
+    """Each node of a target [sends to every other node](../docs/network.md) through MPI. The metric
+    is `latency` or `bandwidth`, for each sender (`host`) and receiver (`peer`)."""
 
     name = "network"
     declares = Declaration(

@@ -30,16 +30,16 @@ _SLOWEST_RATE = 1e6
 
 class Settings(Model):
     size: Bytes = 4 * 2**20
-    """The bytes of one message."""
+    """The size of one message, in bytes."""
     measure: Annotated[Literal["auto", "latency", "bandwidth"], AnyCase] = "auto"
-    """`auto` is latency up to 8 KiB, and bandwidth above."""
+    """`auto` measures latency for sizes up to 8 KiB, and bandwidth for larger sizes."""
     device: Device = "cpu"
-    """Where the messages lie: `cpu`, `gpu:N`, or `gpu` for each GPU number in turn. GPU memory
-    needs a GPU-aware MPI."""
+    """The memory that holds the messages: `cpu`, `gpu:N`, or `gpu` for each GPU number in turn. GPU
+    memory needs a GPU-aware MPI."""
     cpus: Cpus = "all"
-    """Each node's rank runs on the first of these CPUs, such as `numa:1`."""
+    """A set of CPUs, such as `numa:1`. Each node's rank runs on the first of them."""
     partners: Annotated[int | Literal["all"], word_or_count("all")] = "all"
-    """How many rounds to play, chosen at random. In each round a node meets one partner."""
+    """The number of other nodes that each node is paired with, chosen at random. At least 2."""
     duration: Duration = 0.05
     """How long to measure each pair in each direction."""
     warmup: Seconds = 0.01

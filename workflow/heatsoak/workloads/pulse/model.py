@@ -19,9 +19,9 @@ Whole = Annotated[int, Field(ge=0), BeforeValidator(units.count)]
 
 
 class Pulse(DeviceWorkload):
-    """Full load and rest in turn, on an absolute schedule. Gives `flops` over the up phases, and
-    `edge_error`, the 99th percentile of how late an edge came. Pulses that many nodes make
-    together stress a site's power supply."""
+    """[Switches between full load and rest](../docs/burns.md#pulse) on a fixed schedule. If many
+    nodes pulse together, they stress the site's power supply. The metric `flops` covers the up
+    phases. `edge_error` is how late a switch came, as the 99th percentile."""
 
     name = "pulse"
     declares = Declaration(
@@ -35,17 +35,17 @@ class Pulse(DeviceWorkload):
     )
 
     up: Duration = 1.0
-    """How long each full load lasts, from 1 ms to a day."""
+    """The length of each full load, from 1 ms to a day."""
     down: Duration = 1.0
-    """How long each rest lasts, from 1 ms to a day."""
+    """The length of each rest, from 1 ms to a day."""
     level: Annotated[Literal["idle", "low", "medium"], AnyCase] = "idle"
-    """The load of the down phase: none, 1/16 or 1/4 of the full one."""
+    """The load in a down phase. These mean no load, 1/16 of full load, and 1/4 of full load."""
     cores: Whole = 0
-    """With a GPU: how many CPU cores work in its up phases, and sleep otherwise."""
+    """With a GPU: the number of CPU cores that work in the up phases, and sleep in the others."""
     dropouts: bool = False
-    """Go idle for 1 to 4 s at a random time, in about half of all spans of 6 s."""
+    """Add random idle periods of 1 to 4 s. About half of all 6 s periods get one."""
     seed: Whole = 0
-    """Decides the dropouts, which are the same on every device and in every repeat."""
+    """The random seed of the dropouts. They are the same on every device and in every repeat."""
 
     @model_validator(mode="after")
     def _playable(self) -> Self:

@@ -9,9 +9,9 @@ from heatsoak.workloads.base import DeviceWorkload, Load
 
 
 class Sdc(DeviceWorkload):
-    """Looks for silent data corruption. Every core or SM does the same work in each kind of unit,
-    and one whose result differs is named. Gives the `time` of a round, and the rate of each core
-    or SM in each unit."""
+    """Looks for [silent data corruption](../docs/sdc.md). Every core or SM does the same work, and
+    heatsoak names any whose result differs. The metric is the `time` of one round. The rate of each
+    core or SM is also stored."""
 
     name = "sdc"
     declares = Declaration(

@@ -28,8 +28,8 @@ def _size(value: object) -> int | str:
 
 
 class Stream(DeviceWorkload):
-    """One of STREAM's kernels over arrays of random values. Gives `bandwidth`, counting each
-    array once per pass, as STREAM does."""
+    """Measures memory bandwidth with one of STREAM's kernels, on arrays of random values. The
+    metric is `bandwidth`. Each array counts once per pass, as in STREAM."""
 
     name = "stream"
     declares = Declaration(
@@ -39,10 +39,11 @@ class Stream(DeviceWorkload):
     )
 
     kernel: Annotated[Literal["copy", "scale", "add", "triad", "dot"], AnyCase] = "triad"
-    """add and triad use three arrays, the others two."""
+    """`add` and `triad` use three arrays. The others use two."""
     size: Annotated[int | str, BeforeValidator(_size)] = "auto"
-    """Elements per array, or with a unit the bytes of all arrays together. With `auto`, each
-    array is 4 times the CPUs' last-level cache, or 16 times the GPU's."""
+    """Without a unit, the number of elements per array. With a unit, the bytes of all arrays
+    together. With `auto`, each array is 4 times the CPUs' last-level cache, or 16 times the
+    GPU's."""
     dtype: Annotated[Literal["fp64", "fp32"], AnyCase] = "fp64"
     """The type of the elements."""
     _size_in_bytes: bool = False

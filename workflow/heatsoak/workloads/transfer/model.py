@@ -14,8 +14,9 @@ from heatsoak.workloads.transfer.settings import TransferSettings
 
 
 class Transfer(TransferSettings):
-    """Moves `size` bytes from `src` to `dst` and checks what arrived. Gives `bandwidth` and
-    `time`; a chase gives `latency`. Each GPU, pair of GPUs and NUMA node is measured in turn."""
+    """[Moves `size` bytes](../docs/transfers.md) from `src` to `dst`, and checks what arrived. Each
+    GPU, pair of GPUs and NUMA node is measured in turn. The metrics are `bandwidth` and `time`.
+    With `method: chase`, the metric is `latency`."""
 
     name = "transfer"
     declares = Declaration(

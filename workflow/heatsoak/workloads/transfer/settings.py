@@ -42,15 +42,18 @@ class RouteWorkload(Workload):
     ignores = frozenset({"warmup"})
 
     numa: Annotated[int | Literal["near", "all"], BeforeValidator(_node)] = "near"
-    """The NUMA node of host memory and of the driving threads: a number, `near` for the one
-    closest to the GPU, or `all` for each in turn (each pair, from host to host)."""
+    """The NUMA node of the host memory, and of the threads that make the calls. Write a number,
+    `near` for the node closest to the GPU, or `all` for each node in turn. From host to host, `all`
+    means each pair of nodes."""
     cpu_clocks: Annotated[Literal["untouched", "fixed"], AnyCase] = "untouched"
-    """`fixed` sets the performance governor and turns turbo off during each run, or fails it."""
+    """`fixed` sets the performance governor and turns turbo off during each run. If that is not
+    allowed, the run fails."""
     precision: Annotated[float, Field(ge=0, lt=1)] = 0.005
-    """Stop once the time's relative standard error is this small. With 0, run for `duration`."""
+    """Stop when the relative standard error of the time is this small. With 0, always measure for
+    the whole `duration`."""
     duration: Duration | None = None
-    """The longest to measure on each route. By default 35 ms; from 16 MiB, 0.25 s, or as much
-    for each GB."""
+    """The longest time to measure each route. The default is 35 ms for sizes under 16 MiB. For
+    larger sizes it is 0.25 s per GB, but between 0.25 s and 5 s."""
 
     @property
     @abstractmethod
@@ -81,50 +84,57 @@ class TransferSettings(RouteWorkload):
     """The keys of `transfer`, and what follows from them."""
 
     src: Source = "pinned"
-    """On the host: `pageable`, `registered`, `pinned`, `write-combined` or `managed`. On a GPU:
-    `gpu` or `managed-gpu`. `gpu:1` names one GPU, and `pinned:1` one NUMA node."""
+    """The source. On the host: `pageable`, `registered`, `pinned`, `write-combined` or `managed`.
+    On a GPU: `gpu` or `managed-gpu`. `gpu:1` selects one GPU, and `pinned:1` one NUMA node."""
     dst: Destination = "gpu"
-    """As `src`, or `same` for a second buffer of the source's kind and place."""
+    """The destination, with the same values as `src`. `same` means a second buffer of the same kind
+    as the source, in the same place."""
     method: Annotated[Method, AnyCase] = "copy"
-    """`copy` is the copy engine, or memcpy between pageable buffers. `zero-copy` only reads or
-    only writes the far memory. docs/transfers.md describes each."""
+    """`copy` uses the copy engine, or memcpy between pageable buffers. See
+    [all methods](../docs/transfers.md#methods)."""
     initiator: Annotated[Literal["auto", "src", "dst"], AnyCase] = "auto"
-    """The end that does the work: `src` pushes and `dst` pulls. `auto` is the first GPU."""
+    """The side that does the work: `src` writes, and `dst` reads. With `auto`, it is the GPU.
+    Between two GPUs, it is the source."""
     peer_access: bool = True
-    """Whether two GPUs may reach each other's memory. Without it, copies go through the host."""
+    """Whether two GPUs may access each other's memory. If not, copies go through the host."""
     shape: Annotated[Literal["pair", "all-to-one", "one-to-all"], AnyCase] = "pair"
-    """With all-to-one every GPU sends at once, and with one-to-all every GPU receives."""
+    """With `all-to-one`, all GPUs send at the same time. With `one-to-all`, all GPUs receive at the
+    same time."""
     duplex: bool = False
-    """Whether each transfer also runs the opposite way."""
+    """Whether each transfer also runs in the opposite direction, at the same time."""
     scored: Annotated[Literal["all", "first"], AnyCase] = "all"
-    """With several transfers at once: `all` counts all bytes until the last arrive; `first`
-    times only `src` to `dst`, while the others move twice as much."""
+    """What to time if several transfers run at once. `all` counts all bytes, until the last one
+    arrives. `first` times only `src` to `dst`, while the other transfers move twice as much."""
     chunk: Bytes | None = None
-    """For a strided layout, the contiguous bytes in each row."""
+    """For a strided layout, the number of contiguous bytes in each row."""
     stride: Bytes | None = None
-    """Bytes from the start of one chunk to the next, or between a chase's links (128)."""
+    """The bytes from the start of one chunk to the start of the next. For a chase, the bytes
+    between two pointers, by default 128."""
     rows: Count | None = None
-    """For a 3D layout, the chunks in each plane."""
+    """For a 3D layout, the number of chunks in each plane."""
     plane_rows: Count | None = None
-    """Rows from the start of one plane to the next."""
+    """For a 3D layout, the rows from the start of one plane to the start of the next."""
     threads: Threads = 1
-    """CPU threads for each transfer that the CPU makes."""
+    """The number of threads for each transfer that the CPU makes."""
     prefer: Annotated[Literal["none", "src", "dst"], AnyCase] = "none"
-    """The end that managed memory is advised to prefer."""
+    """The preferred location of managed memory."""
     grain: Annotated[Grain, AnyCase] | None = None
-    """On AMD's GPUs, the coherence of pinned and managed memory: `fine` while a kernel runs, or
-    `coarse` only between kernels. Without it, HIP's default, which is fine."""
+    """On AMD GPUs, the coherence of pinned and managed memory. `fine` memory is coherent while a
+    kernel runs. `coarse` memory is coherent only between kernels. HIP's default is `fine`."""
     prepare: Annotated[Literal["none", "rewrite", "flush"], AnyCase] = "none"
-    """Untimed, before each step: the CPU rewrites the host buffers, or the buffers are flushed
-    from the caches of CPUs and GPUs."""
+    """What happens before each step, without being timed. With `rewrite`, the CPU writes the host
+    buffers. With `flush`, the buffers are flushed from the caches of CPUs and GPUs."""
     timer: Annotated[Literal["auto", "gated", "events", "host"], AnyCase] = "auto"
-    """`gated`: GPU events around steps that were queued beforehand. `events`: around each step
-    as it is submitted. `host`: the CPU's clock. `auto` is the first that the calls allow."""
+    """`gated` uses GPU events around steps that were queued in advance. `events` uses GPU events
+    around each step, and includes its submission. `host` uses the CPU's clock. `auto` picks
+    [the best timer](../docs/transfers.md#timers-and-preparation) for the transfer."""
     reserve: Bytes | None = None
-    """Allocate for this size, so that later runs reuse the buffers. By default the largest."""
+    """Allocate buffers for this size, so that later runs can reuse them. By default, the
+    experiment's largest `size`."""
     # Last, so that it is the innermost axis and a sweep's runs follow each other.
     size: Bytes = 256 * 2**20
-    """The bytes that each transfer moves, without gaps. For a chase, the bytes of the ring."""
+    """The bytes that each transfer moves, not counting gaps. For a chase, the size of the ring of
+    pointers."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
