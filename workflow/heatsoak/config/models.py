@@ -165,7 +165,8 @@ def _not_too_many(repeats: int | str) -> int | str:
 
 
 class Options(Model):
-    """Every experiment accepts these keys, in addition to the keys of its workload."""
+    """Every experiment accepts these keys, in addition to the keys of its workload. They are not
+    axes."""
 
     repeats: Annotated[
         int | Literal["auto"], word_or_count("auto"), AfterValidator(_not_too_many)
@@ -252,8 +253,8 @@ MATRIX_KEYS = {
     "exclude": "Combinations to leave out, as a list of mappings. A combination is left out if it "
     "matches all keys of one mapping. A value may be a list or a range.",
     "counters": "For a CPU workload: the likwid groups or perf events to "
-    "[count](../docs/counters.md), or `available`. Each is counted in a separate run. The speed "
-    "is measured without the profiler.",
+    "[count](../docs/counters.md), or `available`. Each entry is counted in a separate run. "
+    "The speed is measured without the profiler.",
 }
 """The keys of any experiment that, unlike `Options`, add or remove points."""
 
