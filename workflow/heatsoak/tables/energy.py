@@ -82,6 +82,14 @@ def of_card(record: Record, outcome: Outcome) -> DomainEnergy | None:
     return RunEnergy(record).of_domain(str(facts["power_domain"]), outcome.window)
 
 
+def beyond(record: Record, outcome: Outcome) -> str:
+    """For the end of a GPU's power in words: what else its sensor covers."""
+    facts = record.facts.get(outcome.device_id, {})
+    if facts.get("shares_power"):
+        return " for its whole card"
+    return " with its CPU" if facts.get("power_domain") not in (None, outcome.device_id) else ""
+
+
 def per_joule(rate: str) -> str:
     """The name of the metric that holds this rate's work per joule."""
     return "bytes_per_joule" if rate == "bandwidth" else f"{rate}_per_joule"
@@ -129,8 +137,8 @@ class RunEnergy:
         elif device_id == "cpu":
             row = add_up(window, [each.row(window) for each in self._of_part("cpu")])
         elif facts.get("shares_power"):
-            reason = f"it shares one power sensor with the other dies or partitions of {domain}"
-            row = replace(add_up(window, []), reason=f"{reason}; see the energy table")
+            reason = "it shares one power sensor with the other dies or partitions of its card"
+            row = replace(add_up(window, []), reason=f"{reason}; the energy table has the card")
         else:
             row = self.of_domain(domain, window)
         if row.energy is None and not row.reason:

@@ -61,7 +61,7 @@ class _Shares:
             assumed = self._metric.ceiling != "link" and self._measured_share() is None
             note = "what is expected is set low, since this model was not measured"
             if self._outcome.vendor in gpu_models.UNPROVEN_VENDORS:
-                note = "what a sound GPU of this model gives was never measured"
+                note = "no sound GPU of this model was ever measured"
             found.append(_figure(SHARE_OF_EXPECTED, self._of_expected, note if assumed else ""))
         return found
 

@@ -86,10 +86,11 @@ def _sensors(board: list["_Gpu"]) -> Iterator[Sensor]:
         probes = [*gpu.limits(), *gpu.state(), *gpu.errors(), *gpu.links()]
         facts = gpu.facts()
         facts.update(power_domain=domain, shares_power=shared)
-        yield Sensor(probes if shared else power + probes, {gpu.uuid: facts}, gpu.names, gpu.hidden)
-    if shared:
-        names = frozenset().union(*(gpu.names for gpu in board))
-        yield Sensor(power, {}, names, all(gpu.hidden for gpu in board))
+        yield Sensor(probes if prefix else power + probes, {gpu.uuid: facts}, gpu.names, gpu.hidden)
+    if prefix:
+        # No mask hides an MI300A's CPU cores.
+        hidden = all(gpu.hidden for gpu in board) and first.chip not in MI300A
+        yield Sensor(power, {}, frozenset().union(*(gpu.names for gpu in board)), hidden)
 
 
 def _boards(gpus: list["_Gpu"], cards: list[Path]) -> list[list["_Gpu"]]:
