@@ -40,6 +40,8 @@ class Metric:
     """What must be said beside its value, such as 'within up phases'."""
     near_ceiling: Sizes | None = None
     """The sizes at which a sound GPU comes so close to the ceiling that it can be judged by it."""
+    restates: bool = False
+    """It follows from other results, so it is judged only by a floor of its own."""
 
 
 @dataclass(frozen=True)

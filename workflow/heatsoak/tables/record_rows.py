@@ -147,7 +147,7 @@ def _add_runs(record: Record, place: int, found: dict[str, list[Sequence[Any]]])
         if outcome.status == "ok":
             from_sensors = meters.figures(outcome) if meters else []
             from_sensors += peaks.figures(record, outcome, sensed)
-            found["measurements"] += _measured(run, outcome, from_sensors)
+            found["measurements"] += _measured(run, outcome, from_sensors, record.declaration)
         if outcome.wrong_values:
             device = (place, record.host, _device_id(outcome))
             found["errors"].append((*device, "wrong_values", outcome.wrong_values))
@@ -240,14 +240,18 @@ def _device_id(outcome: Outcome) -> str:
     return outcome.device_id or ("" if outcome.kind == "gpu" else outcome.kind)
 
 
-def _measured(run: int, outcome: Outcome, sensed: list[Figure]) -> Iterator[Measurement]:
+def _measured(
+    run: int, outcome: Outcome, sensed: list[Figure], declared: Declaration
+) -> Iterator[Measurement]:
     """The workload's own results, and then the sensors'."""
     elapsed_s = outcome.window.end - outcome.window.start if outcome.window else None
     taken = {figure.metric for figure in outcome.figures}
+    restating = {name for name, metric in declared.metrics.items() if metric.restates}
     for place, figure in enumerate([*outcome.figures, *sensed]):
         own = place < len(outcome.figures)
         # A step's time only restates its rate. Energy is not judged, since it rises with speed.
         restated = place > 0 and figure.metric == "time" and bool(outcome.work)
+        restated |= own and figure.metric in restating
         judged = own and figure.better is not None and not restated
         metric = figure.metric if own or figure.metric not in taken else f"sampled_{figure.metric}"
         value = figure.value if figure.value is not None and math.isfinite(figure.value) else None
