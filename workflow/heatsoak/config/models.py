@@ -3,8 +3,8 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -48,6 +48,15 @@ def hosts(pattern: str) -> list[str]:
     if len(names) > MOST_NODES:
         raise ValueError(f"'{pattern}' names over {MOST_NODES:,} hosts")
     return list(names)
+
+
+@cache
+def members(host: str) -> list[str]:
+    """The nodes of a group, whose `host` is a host list. Any other name stands for itself."""
+    with suppress(ValueError):
+        if ("[" in host or "," in host) and " " not in host:
+            return hosts(host)
+    return [host]
 
 
 def _host_list(value: object) -> str:

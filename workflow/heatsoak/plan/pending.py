@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 
-from heatsoak.config.models import hosts
+from heatsoak.config.models import hosts, members
 from heatsoak.errors import HeatsoakError, parsing, suggest
 from heatsoak.plan.points import RequestedPoint
 from heatsoak.plan.specs import Task
@@ -29,15 +29,9 @@ class Redo:
     """If set, no other points are measured, whatever they lack."""
 
     def covers(self, point: str, stored: RecordSummary) -> bool:
-        named = point in self.points or not self.hosts.isdisjoint(_nodes(stored.host))
+        named = point in self.points or not self.hosts.isdisjoint(members(stored.host))
         named = named or (stored.host, point) in self.retest
         return named or (self.skipped and stored.status == "skipped")
-
-
-@cache
-def _nodes(host: str) -> list[str]:
-    """A group's `host` is a host list."""
-    return hosts(host) if "[" in host or "," in host else [host]
 
 
 def read_redo(
@@ -49,8 +43,8 @@ def read_redo(
     """`--config redo=`: experiments, hosts, `skipped` and `retest`, in a list or between commas."""
     text = ",".join(map(str, value)) if isinstance(value, list) else str(value or "")
     experiments = {each.point.experiment for each in requested}
-    known = {each.placement.host for each in requested}
-    known = (known | {x for each in stored.values() for x in _nodes(each.host)}) - {""}
+    known = {each.placement.host for each in requested} | {x.host for x in stored.values()}
+    known = {node for host in known for node in members(host)} - {""}
     with parsing("--config: redo"):
         words = {text} if text in experiments else set(hosts(text) if text else [])
     if unknown := sorted(words - experiments - known - {"skipped", "retest"}):

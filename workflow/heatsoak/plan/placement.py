@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ClusterShell.NodeSet import NodeSet
+
 from heatsoak.config.models import Target
 
 
@@ -26,6 +28,10 @@ class Placement:
     """Which those are, if the target lists its nodes."""
 
     @property
+    def is_group(self) -> bool:
+        return not self.node and max(self.node_count, len(self.nodes)) > 1
+
+    @property
     def host(self) -> str:
-        """Empty if any node of a kind will do."""
-        return self.node or self.identity.get("host", "")
+        """A host list for a group. Empty if any node of a kind will do."""
+        return self.node or str(NodeSet.fromlist(self.nodes)) or self.identity.get("host", "")

@@ -270,6 +270,7 @@ def _expected(requested: RequestedPoint) -> ExpectedPoint:
         optional=point.optional,
         target=placement.target,
         host=placement.host,
+        kind="group" if placement.is_group else "node",
         obstacle=placement.obstacle,
         element_bytes=requested.element_bytes,
         work=replace(point.work, program={}) if point.work and point.work.program else point.work,

@@ -19,7 +19,7 @@ from heatsoak.errors import HeatsoakError, RecordError
 from heatsoak.store import busy, format1, job_state, records
 from heatsoak.store.declaration import UNDECLARED, Declaration
 from heatsoak.store.job_state import JobState
-from heatsoak.store.outcomes import Outcome, Scalar, Status
+from heatsoak.store.outcomes import Kind, Outcome, Scalar, Status
 from heatsoak.store.records import Record
 from heatsoak.store.repeats import StopRule
 from heatsoak.store.software import Software
@@ -49,6 +49,8 @@ class ExpectedPoint:
     """If it is set, `repeats` is the most."""
     element_bytes: int = 0
     """If `size` counts elements but the experiment gave it in bytes: the bytes of one element."""
+    kind: Kind = "node"
+    """`group` if several nodes give one result."""
 
 
 @dataclass(frozen=True)
@@ -366,7 +368,7 @@ class Campaign:
             attempt=attempt,
             host=point.host,
             target=point.target,
-            outcomes=[Outcome(device, status="not_measured", reason=reason)],
+            outcomes=[Outcome(device, status="not_measured", reason=reason, kind=point.kind)],
             declaration=declared.get(point.workload, UNDECLARED),
             work=point.work,
         )

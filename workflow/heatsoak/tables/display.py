@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from heatsoak import units
+from heatsoak.config.models import members
 
 SHARE = "share"
 """The unit of a fraction that is shown in per cent."""
@@ -162,6 +163,7 @@ def host_list(hosts: Iterable[str]) -> str:
         return "".join(names)
     from ClusterShell.NodeSet import NodeSet
 
+    names = sorted({host for name in names for host in members(name)})
     nodes = NodeSet.fromlist(filter(_HOST.fullmatch, names))
     nodes.fold_axis = [-1]  # older versions of Slurm expand one range in a name
     odd = [name for name in names if not _HOST.fullmatch(name)]
