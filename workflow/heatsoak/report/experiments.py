@@ -204,6 +204,7 @@ def timelines(tables: Tables, verdicts: Verdicts, most: int | None) -> Iterator[
             colours = dict(zip(own["device_id"], own["device_name"].map(by_name), strict=True))
             whose = f" ({run['device_name']})" if is_evidence and run["device_id"] else ""
             caption = f"Timeline of {why + whose + ': ' if is_evidence else ''}{display.run(run)}."
+            caption += f" The sensors are those of {record.nodes[0].host}." if record.nodes else ""
             name = f"timeline-{run['point']}-r{run['repeat']}"
             file = campaign.file(run_key(run["point"], run["repeat"]), run["attempt"])
             focus = [x for x in colours if (record.host, x) in standing_out]

@@ -109,12 +109,15 @@ def thin(t: Array, value: Array) -> tuple[Array, Array]:
 
 
 def _relevant(record: Record) -> dict[tuple[str, str], Series]:
-    """Leave out the devices that a built-in load did not use. A user's program may use any."""
+    """Leave out the devices that a built-in load did not use. A user's program may use any.
+
+    A group has the readings of its first node, which keeps the group's time.
+    """
     loaded = {sensed_device(record, x.device_id) for x in record.outcomes if x.batches} - {""}
     gpus = {device for device, facts in record.facts.items() if facts.get("kind") == "gpu"}
     return {
         (device, quantity): found
-        for (device, quantity), found in series(record).items()
+        for (device, quantity), found in series(next(iter(record.nodes), record)).items()
         if not loaded or device in loaded or (quantity == "power" and device not in gpus)
     }
 
