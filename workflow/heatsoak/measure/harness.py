@@ -4,6 +4,7 @@ A lane is one device's part of the run, and a round is a set of lanes that run a
 Each lane is set up, warmed up, measured and verified in its own thread.
 """
 
+import gc
 import logging
 import math
 import os
@@ -155,6 +156,7 @@ def run(workload: Workload, options: RunOptions) -> RunResult:
             own = {result.number: lanes[result.number] for result in chosen}
             with ThreadPoolExecutor(len(chosen)) as threads:
                 list(threads.map(_Round(own, options, metrics, topology, ranks).run_lane, chosen))
+            gc.unfreeze()
     return assemble(workload, plan.rounds) if options.only is None else RunResult([])
 
 
@@ -368,6 +370,8 @@ class _Round:
         return Phase(name, start - self._options.origin, end - self._options.origin)
 
     def _agree_start(self) -> None:
+        # A full collection of garbage would stop every lane for 50 ms. Frozen objects are left out.
+        gc.freeze()
         self._start = self._options.agree_start()
 
     def _finish_setup(self, number: int) -> None:
