@@ -39,7 +39,7 @@ LOADS = [
     (Memtest, {"memory": "4GiB", "retention": 0.01}, 2.8e-3),
     (Sdc, {}, 0),
 ]
-SMS, ROUND_S = 132, 2.4e-3
+SMS, ROUND_S = 132, 4.9e-3  # of sdc
 
 
 class RealTime(Cuda):

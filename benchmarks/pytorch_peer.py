@@ -7,6 +7,8 @@ from heatsoak.host.cpus import Topology
 from heatsoak.workloads.gemm.model import Gemm
 
 BATCH_S, SETTLE_S, TURN_S = 0.05, 0.07, 0.12
+WARMUP_S = 0.5
+"""A GPU that was idle runs above its power limit at first, which would favour the first turn."""
 
 
 def gpu_properties():
@@ -89,7 +91,7 @@ def products_in_turns(device, dtype, order):
     ((lane,),) = Gemm(device=device, dtype=dtype, size=order).rounds(Topology())
     with lane.open() as load:
         steps = {run: batch_steps(run) for run in (load.run, theirs)}
-        rate(theirs, steps[theirs], TURN_S)
+        rate(theirs, steps[theirs], WARMUP_S)
         rates = dict.fromkeys(steps, 0.0)
         for run in (load.run, theirs, theirs, load.run):
             rate(run, steps[run], SETTLE_S)
