@@ -17,6 +17,9 @@ from heatsoak.measure.runner import Runner, open_runner
 from heatsoak.plan import planner
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.records import Record
+from heatsoak.tables.gpu_models import UNPROVEN_VENDORS
+
+_DOUBT = ". This load has never run on such a GPU, so suspect the software unless others pass"
 
 
 @dataclass
@@ -40,9 +43,10 @@ class Session:
             for outcome in record.outcomes:
                 if outcome.status in ("failed", "not_measured"):
                     device = outcome.device or record.workload
-                    self.problems[f"{record.host}:{device} {outcome.status}: {outcome.reason}"] = (
-                        None
-                    )
+                    problem = f"{record.host}:{device} {outcome.status}: {outcome.reason}"
+                    if outcome.wrong_values and outcome.vendor in UNPROVEN_VENDORS:
+                        problem += _DOUBT
+                    self.problems[problem] = None
             yield record
 
     def write_report(self) -> None:

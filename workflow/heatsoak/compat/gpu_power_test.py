@@ -18,10 +18,10 @@ def lines(record: Record) -> Iterator[str]:
             f"worst {shown['worst_edge_error']}",
             f"{shown['flops']} when up",
         ]
+        if (card := energy.of_card(record, outcome)) and card.peak_power:
+            shown["peak_power"] = show(card.peak_power, "W")
         if "peak_power" in shown:
-            parts.append(f"peak {shown['peak_power']}")
-        elif (card := energy.of_card(record, outcome)) and card.peak_power:
-            parts.append(f"peak {show(card.peak_power, 'W')} for its whole card")
+            parts.append(f"peak {shown['peak_power']}{energy.beyond(record, outcome)}")
         if skew_s := outcome.details.get("skew_s"):
             parts.append(f"skew {show(float(skew_s), 's')} over {outcome.details['ranks']} ranks")
         yield f"{record.host}:{outcome.device} {', '.join(parts)}"

@@ -53,10 +53,10 @@ def lines(record: Record, kinds: dict[str, str], batch: bool) -> Iterator[str]:
             limit = record.facts.get(outcome.device_id, {}).get("power_limit")
             dtype = (record.params | outcome.columns)["dtype"]
             notes = [outcome.model, str(dtype), "results verified"]
-            if watts := found.get("power"):
-                notes.append(show(watts, "W") + (f" of {limit:g} W" if limit else ""))
-            elif (card := energy.of_card(record, outcome)) and card.power:
-                notes.append(f"{show(card.power, 'W')} for its whole card")
+            card = energy.of_card(record, outcome)
+            if watts := card.power if card else found.get("power"):
+                drawn = show(watts, "W") + (f" of {limit:g} W" if limit else "")
+                notes.append(drawn + energy.beyond(record, outcome))
             yield f"  {', '.join(filter(None, notes))}"
     # The counters are the node's, so one rank speaks for it.
     if good and launcher.first_on_node():

@@ -142,7 +142,7 @@ def _sentences(rows: pd.DataFrame) -> Iterator[str]:
             f"reading in {step}: the power shown is a blend, and the real swing is larger."
         )
     if len(blind := rows[rows["sensor_period"].isna()]):
-        yield f"No power sensor could be read for {display.listing(blind['device_name'])}."
+        yield f"No power of its own was read for {display.listing(blind['device_name'])}."
 
 
 def _overlay(train: Train, colour: str) -> tuple[Figure, str]:

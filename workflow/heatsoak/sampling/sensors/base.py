@@ -51,7 +51,7 @@ class Sensor:
     names: frozenset[str] = frozenset({"cpu"})
     """The words in a choice of devices that select it."""
     hidden: bool = False
-    """Whether it belongs to a GPU that CUDA_VISIBLE_DEVICES hides."""
+    """Whether it belongs to a GPU that a mask such as CUDA_VISIBLE_DEVICES hides."""
     close: Callable[[], object] = lambda: None
 
 
