@@ -259,3 +259,15 @@ def test_the_methods_give_the_time_measured_and_say_what_was_warmed_up(tmp_path)
     build(campaign := campaign_of(tmp_path, records))
     assert "measured for 500 ms;" in text(campaign)
     assert "A warm-up of 100 ms came first for gemm." in text(campaign)
+
+
+def test_plots_are_the_same_when_several_processes_draw_them(tmp_path, monkeypatch):
+    def plots(name):
+        build(campaign := Fleet(nodes=2).write(tmp_path / name))
+        return {path.name: path.read_bytes() for path in campaign.folder.glob("plots/*")}
+
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})
+    alone = plots("alone")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)))
+    assert len(alone) > 1
+    assert plots("forked") == alone

@@ -41,7 +41,7 @@ def _build(campaign: Campaign, formats: Sequence[str]) -> str:
     samples = folder / "tables" / "samples.parquet"
     tables = gather(campaign, samples)
     log.debug("read %d runs; writing the tables and judging the devices", len(tables.runs))
-    # Arrow writes without Python's lock, so a fleet's tables are written while plots are drawn.
+    # Arrow writes without Python's lock, so a fleet's tables are written while the page is filled.
     with ThreadPoolExecutor(1) as writer:
 
         def save(name: str, table: pd.DataFrame, keyed: bool = False) -> Future[list[Path]]:
@@ -68,6 +68,7 @@ def _build(campaign: Campaign, formats: Sequence[str]) -> str:
             further["comparison"] = report.comparison.points
         saving += [save(name, table) for name, table in further.items()]
     saved = [samples, *(path for each in saving for path in each.result())]
+    page.draw()
     names = [path.relative_to(folder).as_posix() for path in saved]
     made = index.Index(names, sorted(page.saved.values(), key=lambda plot: plot.path))
     _remove_stale(folder, made)

@@ -1,4 +1,4 @@
-"""Reading many records in several processes."""
+"""Several processes, to read many records or to draw plots."""
 
 import ctypes
 import gc
@@ -9,7 +9,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import suppress
 from multiprocessing import get_context, parent_process
 from threading import Thread
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from heatsoak.errors import HeatsoakError
 from heatsoak.store.campaign import RecordFile
@@ -20,7 +20,9 @@ _BATCH_BYTES = 4 * 2**20
 _RUN_BYTES = 16 * 2**10  # what a run costs beyond its file's size
 _WORTH_PROCESSES = 100 * 2**20  # some seconds of work; a process takes one second to start
 _MOST_PROCESSES = 4  # a login node is shared, and each takes some 200 MiB
+_MOST_FORKS = 8  # these share most of their memory
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_inherited: list[Callable[[], Any]] = []
 
 
 def batches(files: list[RecordFile]) -> list[list[RecordFile]]:
@@ -47,17 +49,39 @@ def over(function: Callable[[Job], T], jobs: list[Job], read: Iterable[RecordFil
     if count < 2 or sum(file.size + _RUN_BYTES for file in read) < _WORTH_PROCESSES:
         yield from map(function, jobs)
         return
-    with ProcessPoolExecutor(count, get_context("spawn"), _start) as pool:
+    yield from _pooled(function, jobs, count, "spawn")
+
+
+def forked(calls: list[Callable[[], T]]) -> list[T]:
+    """For calls that cannot be pickled. No other thread may be at work meanwhile."""
+    count = min(_MOST_FORKS, len(os.sched_getaffinity(0)) // 2, len(calls))
+    if count < 2:
+        return [call() for call in calls]
+    _inherited[:] = calls
+    try:
+        return list(_pooled(_call_inherited, range(len(calls)), count, "fork"))
+    finally:
+        _inherited.clear()
+
+
+def _call_inherited(place: int) -> Any:
+    return _inherited[place]()
+
+
+def _pooled(
+    function: Callable[[Job], T], jobs: Iterable[Job], count: int, start: str
+) -> Iterator[T]:
+    with ProcessPoolExecutor(count, get_context(start), _start) as pool:
         try:
             yield from pool.map(function, jobs)
         except BrokenExecutor as error:
             raise HeatsoakError(
-                "a process that read the records was killed, perhaps for lack of memory"
+                "one of heatsoak's processes was killed, perhaps for lack of memory"
             ) from error
 
 
 def _start() -> None:
-    """Set up a reader process. It is heatsoak's own, so it may be tuned for speed."""
+    """Set up a process. It is heatsoak's own, so it may be tuned for speed."""
 
     def end_with_parent() -> None:
         parent = parent_process()

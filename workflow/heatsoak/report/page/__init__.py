@@ -3,9 +3,10 @@
 import logging
 import re
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -18,7 +19,7 @@ from heatsoak.report.page import grid, pieces
 from heatsoak.report.page.pieces import Decision, FindingGroup, Image
 from heatsoak.report.section import Headline, KeptPlot, Plot, Section
 from heatsoak.store.records import atomic
-from heatsoak.tables import display
+from heatsoak.tables import display, workers
 
 log = logging.getLogger(__name__)
 MOST_ROWS = 20_000
@@ -63,6 +64,7 @@ class Page:
     parts: list[Part] = field(default_factory=list)
     saved: dict[Path, PlotFile] = field(default_factory=dict)
     kept: set[Path] = field(default_factory=set)
+    _to_draw: list[tuple[Image, Callable[[], bytes]]] = field(default_factory=list)
 
     def add(
         self, title: str, sections: Iterable[Section], rows: int = MOST_ROWS, experiment: str = ""
@@ -77,32 +79,29 @@ class Page:
         return part
 
     def image(self, part: Part, plot: Plot | KeptPlot) -> Image:
-        """Save a plot in each format, and return it for the page."""
+        """A plot's place on the page. `draw` fills it, and saves the plot in each format."""
         stem = file_name(f"{part.title[:60]}-{plot.name}")
         while self.plots / f"{stem}.png" in self.saved:
             stem += "_"
-        log.debug("drawing %s", stem)
-        files = {"png": self._rendered(plot, "png")}
-        files |= {kind: style.render(plot.figure, kind) for kind in set(self.formats) - {"png"}}
-        for kind, data in files.items():
-            with atomic(path := self.plots / f"{stem}.{kind}") as file:
-                file.write(data)
+        paths = [self.plots / f"{stem}.{kind}" for kind in dict.fromkeys(["png", *self.formats])]
+        for path in paths:
             name = f"{self.plots.name}/{path.name}"
             self.saved[path] = PlotFile(name, part.experiment, plot.caption)
-        return Image(stem, b64encode(self._rendered(plot, "svg")).decode(), plot.caption)
+        if isinstance(plot, KeptPlot):
+            self.kept |= {plot.path.with_suffix(suffix) for suffix in (".png", ".svg")}
+        image = Image(stem, "", plot.caption)
+        self._to_draw.append((image, partial(_draw, plot, paths)))
+        return image
 
-    def _rendered(self, plot: Plot | KeptPlot, kind: str) -> bytes:
-        render = style.small_svg if kind == "svg" else style.render
-        if isinstance(plot, Plot):
-            return render(plot.figure)
-        self.kept.add(path := plot.path.with_suffix(f".{kind}"))
-        with suppress(FileNotFoundError):
-            return path.read_bytes()
-        with atomic(path) as file:
-            file.write(data := render(plot.figure))
-        return data
+    def draw(self) -> None:
+        waiting, self._to_draw = self._to_draw, []
+        with style.theme():
+            drawn = workers.forked([call for _, call in waiting])
+        for (image, _), svg in zip(waiting, drawn, strict=True):
+            image.svg = b64encode(svg).decode()
 
     def write(self, path: Path) -> None:
+        self.draw()
         environment = Environment(
             loader=PackageLoader(__name__, "."),
             autoescape=True,
@@ -121,6 +120,29 @@ class Page:
         )
         with atomic(path) as file:
             file.write(html.encode(errors="replace"))
+
+
+def _draw(plot: Plot | KeptPlot, paths: list[Path]) -> bytes:
+    """Save it under each path, and return it as SVG for the page."""
+    log.debug("drawing %s", paths[0].stem)
+    for path in paths:
+        kind = path.suffix.removeprefix(".")
+        data = _rendered(plot, kind) if kind == "png" else style.render(plot.figure, kind)
+        with atomic(path) as file:
+            file.write(data)
+    return _rendered(plot, "svg")
+
+
+def _rendered(plot: Plot | KeptPlot, kind: str) -> bytes:
+    render = style.small_svg if kind == "svg" else style.render
+    if isinstance(plot, Plot):
+        return render(plot.figure)
+    path = plot.path.with_suffix(f".{kind}")
+    with suppress(FileNotFoundError):
+        return path.read_bytes()
+    with atomic(path) as file:
+        file.write(data := render(plot.figure))
+    return data
 
 
 def file_name(text: str) -> str:

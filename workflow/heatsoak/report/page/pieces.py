@@ -5,11 +5,12 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 
-class Image(NamedTuple):
+@dataclass
+class Image:
     name: str
     """Of the file that a reader downloads, without its suffix."""
     svg: str
-    """In base64."""
+    """In base64. A plot's is empty until `Page.draw`."""
     caption: str
 
 
