@@ -126,7 +126,7 @@ def test_a_run_without_a_gpu_gives_rows_aggregates_and_a_report(tmp_path):
 
 def test_large_sizes_are_measured_in_turn_and_give_their_median():
     chosen = commscope_filter.select("NUMAToNUMA.*/log2.N.:(12|24|25)$", None, None)[:3]
-    order, times = [], iter([1.0, 9.0, 50.0, 2.0, 10.0, 3.0, 30.0, 1.0, 20.0, 4.0, 40.0])
+    order, times = [], iter([1.0, 9.0, 50.0, 2.0, 10.0, 3.0, 30.0])
 
     def run(experiments):
         (entry,) = experiments.values()
@@ -138,5 +138,5 @@ def test_large_sizes_are_measured_in_turn_and_give_their_median():
             yield SimpleNamespace(outcomes=[outcome])
 
     rows = list(google_benchmark.measure(chosen, {"repeats": 1}, {}, run, lambda: False))
-    assert order == [12, *[24, 25] * 5]
-    assert [(x["real_time"] / 1e9, x["iterations"]) for x in rows] == [(1, 2), (3, 10), (30, 10)]
+    assert order == [12, *[24, 25] * 3]
+    assert [(x["real_time"] / 1e9, x["iterations"]) for x in rows] == [(1, 2), (3, 6), (30, 6)]

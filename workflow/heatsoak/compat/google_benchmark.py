@@ -18,7 +18,7 @@ from heatsoak.store.records import Record
 from heatsoak.workloads.transfer.settings import LARGE_BYTES
 
 Row = dict[str, Any]
-_PASSES, _LARGE_S = 5, 0.25
+_PASSES, _LARGE_S = 3, 0.18
 _RATES = {"bytes_per_second": "B/s", "items_per_second": "/s"}
 _COLUMNS = [
     *("name", "iterations", "real_time", "cpu_time", "time_unit", *_RATES),
