@@ -94,14 +94,19 @@ class Fabric:
         return campaign_of(folder, self.records())
 
 
-def _ports(payload, rate=RATE, errors=0, tcp=False):
+def _ports(payload, rate=RATE, errors=0, tcp=False, flaps=0, second=None):
+    """`second` is the share of the payload that a second port carried, if there is one."""
     readings = {
         ("mlx5_0/1", "InfiniBand", "port_rate"): [rate, rate],
-        ("mlx5_0/1", "InfiniBand", "rdma_sent"): [5, 5 + payload * (not tcp)],
+        ("mlx5_0/1", "InfiniBand", "rdma_sent"): [5, 5 + payload * (not tcp) * (1 - (second or 0))],
+        ("mlx5_0/1", "InfiniBand", "port_flaps"): [1, 1 + flaps],
         ("mlx5_0/1", "InfiniBand", "port_errors"): [7, 7 + errors],
         ("eth0", "IP", "port_rate"): [125e6, 125e6],
         ("eth0", "IP", "ip_sent"): [0, 9000 + payload * tcp],
     }
+    if second is not None:
+        readings["mlx5_1/1", "InfiniBand", "port_rate"] = [RATE, RATE]
+        readings["mlx5_1/1", "InfiniBand", "rdma_sent"] = [0, payload * second]
     channels = {
         Channel(f"port:{port}", quantity, "", source=source): values
         for (port, source, quantity), values in readings.items()

@@ -1,5 +1,7 @@
 """Verdicts on results between hosts, and on groups of hosts."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 from numpy import s_
@@ -9,7 +11,7 @@ from support.synthetic import campaign_of, simple
 from heatsoak.config.acceptance import Accept, Floor
 from heatsoak.store.declaration import Declaration
 from heatsoak.store.outcomes import Figure, Outcome
-from heatsoak.tables import pairs
+from heatsoak.tables import display, pairs
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts import inputs
 from heatsoak.verdicts.accept import verdict_text
@@ -110,6 +112,38 @@ def test_a_floor_holds_for_every_pair(tmp_path):
     assert set(lists(verdicts)) == {"inspect", "retest"}
 
 
+def test_a_bound_on_the_fast_side_holds_too(tmp_path):
+    assert judged(tmp_path / "within", even(4), "bandwidth<=25GB/s").accepted
+    verdicts = judged(tmp_path / "rate", planted(even(8), (s_[1, 2], 1.1)), "bandwidth<=25GB/s")
+    assert lists(verdicts) == {"inspect": ["n2", "n3"]}
+    assert "is above the limit of 25 GB/s" in said(verdicts)
+    assert not judged(tmp_path / "time", fat_tree(4), "latency>=2us", metric="latency").accepted
+
+
+def test_two_slow_nodes_of_four_are_drained_only_if_no_route_explains_it(tmp_path):
+    far = judged(tmp_path / "far", planted(even(4), (s_[2:, :], 0.5), (s_[:2, 2:], 0.5)))
+    assert (far.accepted, lists(far)) == (False, {"retest": ["n3", "n4"]})
+    senders = judged(tmp_path / "senders", planted(even(4), (s_[2:, :], 0.5)))
+    assert lists(senders) == {"drain": ["n3", "n4"]}
+
+
+def test_two_rails_are_held_against_the_sum_of_their_rates(tmp_path):
+    ports = {place: {"second": 0.5} for place in range(4)}
+    assert lists(judged(tmp_path / "both", even(4, level=1.9 * RATE), ports=ports)) == {}
+    assert "of the ports' 400 Gb/s" in said(judged(tmp_path / "half", even(4), ports=ports))
+
+
+def test_a_port_that_carried_nothing_is_named(tmp_path):
+    verdicts = judged(tmp_path, even(4), ports={1: {"second": 0}, 2: {"second": 0}})
+    assert "mlx5_1/1 on n[2-3]" in verdict_text.notes(verdicts)[0]
+
+
+@pytest.mark.parametrize("readings", [{"flaps": 2}, {"rate": RATE / 2}, {"errors": 3}])
+def test_a_bad_port_is_suspect_even_at_a_sound_latency(tmp_path, readings):
+    verdicts = judged(tmp_path, fat_tree(4), metric="latency", ports={1: readings})
+    assert lists(verdicts) == ({} if "errors" in readings else {"retest": ["n2"]})
+
+
 @pytest.mark.parametrize(
     ("readings", "cause"),
     [
@@ -201,6 +235,14 @@ def test_compare_finds_a_sender_a_receiver_or_a_path_that_got_worse(tmp_path, fa
     assert compare(*sides, min_effect=0.02).clean == (fault is None)
 
 
+@pytest.mark.parametrize("change", [1, 5, DEAD, UNTRIED])
+def test_compare_finds_a_latency_that_got_worse_or_went_missing(tmp_path, change):
+    before = fat_tree(8)
+    after = planted(fat_tree(8, seed=1), (s_[1, 2:] if change == UNTRIED else s_[1, 2], change))
+    sides = [Fabric(x, "latency").write(tmp_path / str(n)) for n, x in enumerate([before, after])]
+    assert compare(*map(gather, sides), min_effect=0.05).clean == (change == 1)
+
+
 def test_a_csv_file_with_peers_is_judged_in_the_same_way(tmp_path):
     values = planted(even(5, noise=0), (s_[:, 1], 0.5), (s_[3, 4], 0.5)) / 1e6
     rows = [
@@ -214,6 +256,16 @@ def test_a_csv_file_with_peers_is_judged_in_the_same_way(tmp_path):
     verdicts = judge(inputs.load(path), Accept())
     assert lists(verdicts) == {"drain": ["n2"], "inspect": ["n4", "n5"]}
     assert "the reference, 24 GB/s" in said(verdicts)
+
+
+@pytest.mark.parametrize("row", ["", "n1,nic,n2,latency,0,us"])
+def test_a_pair_whose_row_is_lost_or_has_no_time_is_not_measured(tmp_path, row):
+    rows = [f"n{one},nic,n{other},latency,1,us" for one, other in permutations(range(1, 5), 2)]
+    (path := tmp_path / "pairs.csv").write_text(
+        "\n".join(["host,device_id,peer,metric,value,unit", row, *rows[1:]])
+    )
+    verdicts = judge(inputs.load(path), Accept())
+    assert (verdicts.accepted, lists(verdicts)) == (False, {"retest": ["n1", "n2"]})
 
 
 def test_no_retest_is_proposed_while_jobs_are_measuring(tmp_path):
@@ -233,3 +285,7 @@ def test_a_group_needs_a_floor_and_is_never_drained(tmp_path):
         for floor in ("", "bandwidth>=2G", "bandwidth>=0.5G")
     }
     assert list(by_floor.values()) == [{"fix": ["n[1-4]"]}, {"inspect": ["n[1-4]"]}, {}]
+
+
+def test_a_group_and_its_nodes_are_listed_once():
+    assert display.host_list(["n1", "n2", "n[1-3]", "n[", "n[2-4],m1"]) == "m1,n[1-4],n["

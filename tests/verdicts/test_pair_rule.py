@@ -35,6 +35,10 @@ def test_a_small_sound_network_seldom_has_a_failure(count):
     assert alarms <= 1
 
 
+def test_four_noisy_nodes_are_seldom_drained():
+    assert sum(any(outcome(even(4, 0.07, seed))[:2]) for seed in range(60)) <= 1
+
+
 def test_all_pairs_of_1024_nodes():
     speeds = with_faults(even(1024, 0.02), 0.1)
     speeds[500, 900] *= 0.8

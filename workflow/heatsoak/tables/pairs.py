@@ -39,7 +39,8 @@ def settled(stored: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     rows = rows[counts & ~(rows["alone"] & (rows["status"] == "not_measured"))]
     pair = rows["run"] * len(rows["peer"].cat.categories) + rows["peer"].cat.codes
     for metric in METRICS:
-        values = rows[metric].where((rows["status"] == "ok") & rows[metric].between(0, 1e300))
+        least = 0 if METRICS[metric].better == "higher" else 1e-300  # no message takes no time
+        values = rows[metric].where((rows["status"] == "ok") & rows[metric].between(least, 1e300))
         first = values.mask(rows["alone"]).groupby(pair).transform("first")
         rows = rows.assign(**{metric: values.fillna(first), f"first_{metric}": first})
     rows["sent_bytes"] = rows["sent_bytes"].groupby(pair).transform("sum")
@@ -57,11 +58,16 @@ def with_medians(results: pd.DataFrame, pairs: pd.DataFrame, runs: pd.DataFrame)
     for metric in METRICS:
         sent = pairs[metric].groupby(pairs["run"]).median().dropna()
         found.append(_rows(metric, METRICS[metric], sent))
-    # Without these two, a comparison would miss a receiver or a path that has become slow.
+    # Without these, a comparison would miss a receiver or a path that has become slow.
     rates = pairs[pairs["run"].isin(found[0]["run"])]
-    lowest = rates["bandwidth"].mask(rates["status"] >= "dead", 0).groupby(rates["run"]).min()
-    for name, values in (("incoming", _received(rates, runs)), ("lowest", lowest)):
-        found.append(_rows(f"{name}_bandwidth", METRICS["bandwidth"], values))
+    found.append(_rows("incoming_bandwidth", METRICS["bandwidth"], _received(rates, runs)))
+    broken = (pairs["status"] >= "dead").groupby(pairs["run"]).any()
+    tried = (pairs["status"] != "not_measured").groupby(pairs["run"]).mean() > 0.5
+    worst = pairs.groupby("run").agg({"bandwidth": "min", "latency": "max"})[tried | broken]
+    lowest, highest = (worst[metric].dropna() for metric in METRICS)
+    found.append(_rows("lowest_bandwidth", METRICS["bandwidth"], lowest.mask(broken, 0)))
+    # A dead pair has no latency, so a comparison finds this result missing.
+    found.append(_rows("highest_latency", METRICS["latency"], highest.mask(broken).dropna()))
     own = pd.concat(found, ignore_index=True)
     own = own[(runs["status"] == "ok").to_numpy()[own["run"]]]
     both = pd.concat([own.assign(main=~own["run"].duplicated()), results], ignore_index=True)
@@ -197,4 +203,15 @@ def _over_repeats(
     worst = rows.loc[badness.groupby(pair).idxmax(), ["sender", "receiver", "status", "reason"]]
     found = pd.concat([worst.reset_index(drop=True), found.reset_index(drop=True)], axis=1)
     found.loc[(found["status"] == "ok") & found["value"].isna(), "status"] = "not_measured"
-    return found.assign(value=found["value"].where(found["status"] == "ok"))
+    return _both_ways(found.assign(value=found["value"].where(found["status"] == "ok")))
+
+
+def _both_ways(found: pd.DataFrame) -> pd.DataFrame:
+    """If most pairs have both directions, a pair with one has lost a row."""
+    sender, receiver = (found[role].astype(np.int64) for role in ("sender", "receiver"))
+    lone = found[~(receiver * 2**32 + sender).isin(sender * 2**32 + receiver)]
+    if not 0 < 2 * len(lone) < len(found):
+        return found
+    lost = lone.rename(columns={"sender": "receiver", "receiver": "sender"})
+    lost = lost.assign(value=np.nan, first=np.nan, alone=False, status="not_measured", reason="")
+    return pd.concat([found, lost.astype({"status": STATUS})], ignore_index=True)

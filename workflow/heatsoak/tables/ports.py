@@ -33,9 +33,13 @@ class Port(NamedTuple):
 
 class HostPort(NamedTuple):
     used: Port = Port()
-    """The port that carried a host's messages, if that is known."""
+    """The port that carried a host's messages, if that is known. Several are added up."""
     bypassed: Port | None = None
     """If TCP carried them, the host's fastest RDMA port."""
+    rails: int = 1
+    """How many ports `used` stands for."""
+    idle: frozenset[str] | None = None
+    """Its RDMA ports that were up and carried none. None if too little was sent to tell."""
 
     @property
     def rate(self) -> float:
@@ -87,9 +91,14 @@ def _choose(payload: float, ports: list[Port]) -> HostPort:
         return HostPort(rdma[0]) if len(rdma) == 1 else HostPort()
     by_ip = any(not x.rdma and x.sent >= _CARRIED_BY_IP * payload for x in ports)
     carried = [x for x in ports if x.rdma != by_ip and x.sent >= _CARRIED * payload]
+    idle = frozenset(x.port for x in rdma if x.rate > 0 and x.sent < _CARRIED * payload)
+    if carried and not by_ip:
+        names, fabrics, _, *numbers = zip(*carried, strict=True)
+        used = Port("+".join(names), fabrics[0], True, *map(sum, numbers))
+        return HostPort(used, None, len(carried), idle)
     # A bond or a VLAN counts the same bytes as the port under it, and has no rate.
     used = max(carried, key=lambda x: (x.rate > 0, x.sent), default=Port())
-    return HostPort(used, rdma[0] if by_ip and rdma else None)
+    return HostPort(used, rdma[0] if by_ip and rdma else None, 1, idle)
 
 
 def in_bits(rate: float) -> str:

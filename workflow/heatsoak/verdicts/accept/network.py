@@ -26,10 +26,11 @@ def check_all(
 ) -> tuple[list[Check], list[str]]:
     """The checks, and remarks that change no verdict. `medians` holds each sender's rows of
     `measurements`, with their floors."""
-    found, notes = [], []
+    found, notes, used = [], [], list[tuple[str, ports.HostPort]]()
     for judge in _judges(tables, tables.pairs, tables.runs, medians, rules):
         found += [*judge.hosts(), *judge.paths()]
         notes += judge.notes()
+        used += judge.ports_by_host()
     doubtful = unproven.never_exchanged(tables)
     for place, check in enumerate(found):
         if check.verdict is Verdict.FAIL and check.result.case in doubtful:
@@ -37,7 +38,7 @@ def check_all(
             found[place] = check._replace(
                 verdict=Verdict.INCONCLUSIVE, reason=reason, software=True
             )
-    return found, notes
+    return found, notes + port_causes.untested(used)
 
 
 def failed_before(
@@ -86,6 +87,9 @@ class _Judge:
         self._live = (matrix.runs["status"] == "ok").to_numpy()
         self._bound = medians["ceiling"].min() if self._lower else medians["floor"].max()
         self._floor = self._speed(self._bound)
+        self._too_fast = self._speed(
+            medians["floor"].max() if self._lower else medians["ceiling"].min()
+        )
         repeats = self._speed(medians["value"]).groupby(medians["host"])
         erratic = repeats.min() < (1 - rules.gross_deviation) * repeats.median()
         self._bad_repeat = repeats.min()[erratic]
@@ -104,6 +108,11 @@ class _Judge:
         )
         self._corrupting = {role: pair_rule.corrupting(self._wrong, role) for role in ROLES}
         self._causes = port_causes.find(used)
+        # A sound link has an error now and then.
+        self._port_faults = port_causes.find(used, with_errors=False)
+
+    def ports_by_host(self) -> Iterator[tuple[str, ports.HostPort]]:
+        return zip(self._matrix.hosts, self._ports, strict=True)
 
     def _speed(self, value: Any) -> Any:
         """From a value, or back to one."""
@@ -148,6 +157,9 @@ class _Judge:
         if (once := self._bad_repeat.get(self._names[place], math.nan)) < self._found.path.fail:
             reason = f"as a sender, it was slow in one repeat: {self._slow(once, bounds)}"
             return check._replace(verdict=Verdict.SUSPECT, reason=reason)
+        if (fault := self._port_faults[place]).text:
+            reason = f"its {self._matrix.metric}{self._where} is sound, but its port is not"
+            return check._replace(verdict=Verdict.SUSPECT, reason=reason, cause=fault)
         return check
 
     def _throughout(self) -> Check:
@@ -188,6 +200,11 @@ class _Judge:
                 reason = f"{what}{self._where}: {why}".removesuffix(": ")
                 yield self._path(block, math.nan, verdict, reason, what)
         yield from self._slow_paths(rest, sound)
+        if len(fast := self._pairs[self._pairs["speed"] > self._too_fast]):
+            speed = fast["speed"].median()
+            side = "below the floor" if self._lower else "above the limit"
+            reason = f"{self._value(speed)} is {side} of {self._shown(self._too_fast)}"
+            yield self._path(Block(fast), speed, Verdict.FAIL, reason, "")
 
     def _slow_paths(self, rest: pd.DataFrame, sound: pd.DataFrame) -> Iterator[Check]:
         bounds, count = self._found.path, len(self._names)
@@ -252,7 +269,8 @@ class _Judge:
         ends = np.union1d(senders, receivers)
         if len(block.pairs) > 1:
             reason = f"{len(block.pairs):,} pairs: {reason}"
-        cause = Cause() if verdict is Verdict.NOT_MEASURED else self._cause(ends, topic)
+        has_cause = topic and verdict is not Verdict.NOT_MEASURED
+        cause = self._cause(ends, topic) if has_cause else Cause()
         if block.inside is not None and cause.text:
             senders, receivers, ends = block.inside, np.setdiff1d(ends, block.inside), block.inside
             cause = Cause("an uplink", "an uplink, as these nodes are sound among themselves")
@@ -280,8 +298,11 @@ class _Judge:
         value, reference = self._speed(speed), self._speed(bounds.reference)
         return float(fleet_rule.worse(value, reference, self._lower))
 
+    def _value(self, speed: float) -> str:
+        return f"{self._matrix.metric} of {self._shown(speed)}{self._where}"
+
     def _slow(self, speed: float, bounds: Bounds) -> str:
-        what = f"{self._matrix.metric} of {self._shown(speed)}{self._where}"
+        what = self._value(speed)
         if speed < self._floor:
             side = "above the limit" if self._lower else "below the floor"
             return f"{what} is {side} of {self._shown(self._floor)}"

@@ -67,7 +67,10 @@ def diagnose(
     best = _best_bounds(pd.concat(hosts.values()), noise, by_hops, rules).at_least(floor)
     slow = {role: (own["best"] < best.suspect).to_numpy() for role, own in hosts.items()}
     others = pairs[~_involving(pairs, slow) & (pairs["speed"] > 0)]
-    host, path = (x.at_least(floor) for x in _pair_bounds(others, best, noise, by_hops, rules))
+    scatter = min(_scatter(pairs, slow), _MOST_SCATTER)
+    host, path = (
+        each.at_least(floor) for each in _pair_bounds(others, best, noise, scatter, by_hops, rules)
+    )
     even = not (others["first"] < path.fail).mean() > _MOST_SLOW
 
     for role, own in hosts.items():
@@ -82,8 +85,10 @@ def diagnose(
         witnesses = np.bincount(pairs[role], sound[pairs[ROLES[role]]], count)
         sampled = own["partners"] < np.count_nonzero(own["partners"]) - 1
         faster = np.count_nonzero(own["best"] >= best.fail)
-        enough = min(failing.sum(), max(3, np.count_nonzero(own["partners"]) / 4))
-        outrun = (own["best"] > 0) & bool(faster < enough)
+        # A longer route is slower in both directions. If so, a tie does not show who is sound.
+        outnumbered = faster < failing.sum() + slow[ROLES[role]]
+        few = faster < max(3, np.count_nonzero(own["partners"]) / 4)
+        outrun = (own["best"] > 0) & outnumbered & few
         doubts: dict[str, Any] = {
             "too few of its partners are sound to show which end is at fault": witnesses < 2,
             "only a few nodes are faster, and they may have a better route": outrun,
@@ -154,6 +159,18 @@ def _noise(pairs: pd.DataFrame) -> float:
     return float(apart.quantile(0.25, "lower")) / 0.45 * len(apart) / (len(apart) + _FEW_PAIRS)
 
 
+def _scatter(pairs: pd.DataFrame, slow: dict[str, Flags]) -> float:
+    """The standard deviation, as a fraction, among results that should be alike: those of one slow
+    host, or those of all other hosts. A retest counts beside the first result."""
+    alive = pairs[pairs["speed"] > 0]
+    retested = alive[alive["first"] != alive["speed"]]
+    rows = pd.concat([alive, retested.assign(speed=retested["first"])])
+    sender, receiver = (rows[role].where(slow[role][rows[role]], -1).to_numpy() for role in ROLES)
+    alike = np.log(rows["speed"].reset_index(drop=True)).groupby([sender, receiver])
+    freedom = alike.size() - 1
+    return math.sqrt((alike.var() * freedom).sum() / max(1, freedom.sum()))
+
+
 def _best_bounds(hosts: pd.DataFrame, noise: float, by_hops: bool, rules: Accept) -> Bounds:
     # Without retests, which are faster and which only some hosts have.
     values = hosts.loc[hosts["first"] > 0, "first"]
@@ -165,7 +182,7 @@ def _best_bounds(hosts: pd.DataFrame, noise: float, by_hops: bool, rules: Accept
 
 
 def _pair_bounds(
-    sound: pd.DataFrame, best: Bounds, noise: float, by_hops: bool, rules: Accept
+    sound: pd.DataFrame, best: Bounds, noise: float, scatter: float, by_hops: bool, rules: Accept
 ) -> tuple[Bounds, Bounds]:
     """For a host's median, and for a single pair, from the pairs whose hosts are not slow."""
     if len(sound) < 2:
@@ -179,8 +196,8 @@ def _pair_bounds(
     middle = sound["speed"].median()
     _, suspect, fail = (middle * each / best.reference for each in best)
     # With few partners, a median scatters almost as much as single pairs do.
-    scatter = min(sound["speed"].std() / middle, _MOST_SCATTER)
-    error = scatter / math.sqrt(len(sound) / sound["sender"].nunique())
+    error = scatter * math.sqrt((sound["sender"].nunique() + 1) / len(sound))
+    error *= 1 + 3 / len(sound)  # few pairs may agree by luck
     host = Bounds(middle, suspect, min(fail, middle * (1 - rules.z_score * error)))
     return host, _fleet_bounds(sound["speed"], noise, rules)
 

@@ -1,6 +1,7 @@
 """What the ports say of results between hosts: why a host is slow, and whether all are."""
 
 import math
+from collections.abc import Iterable
 from statistics import median_high
 
 from heatsoak.tables import display
@@ -16,7 +17,7 @@ _SOUND_SHARE, _LEAST_SHARE = 0.8, 0.6
 _ONE_STREAM = 10e9 / 8
 
 
-def find(hosts: list[HostPort]) -> list[Cause]:
+def find(hosts: list[HostPort], with_errors: bool = True) -> list[Cause]:
     """For each host. It is empty if its port shows nothing."""
     rates = [each.used.rate for each in hosts if each.used.rate > 0]
     usual = median_high(rates or [math.nan])
@@ -32,7 +33,7 @@ def find(hosts: list[HostPort]) -> list[Cause]:
             rates_shown = f"{in_bits(port.rate)} against {in_bits(usual)}"
             topic = "a link at a lower rate"
             causes.append(Cause(topic, f"{topic} ({port.port} at {rates_shown})"))
-        for count, noun in ((port.flaps, "link flap"), (port.errors, "port error")):
+        for count, noun in ((port.flaps, "link flap"), (port.errors * with_errors, "port error")):
             if count > 0:
                 causes.append(
                     Cause(f"{noun}s", f"{display.plural(int(count), noun)} on {port.port}")
@@ -66,8 +67,24 @@ def against_rate(best: float, matrix: Matrix, hosts: list[HostPort]) -> Judgemen
         f"ports' {in_bits(usual.rate)}. Check MPI's transport and the adapters' PCIe links, or "
         "state what you expect in a floor"
     )
-    verdict = Verdict.SUSPECT if best >= _LEAST_SHARE * expected else Verdict.INCONCLUSIVE
-    return Judgement(verdict, reason, software=True)
+    # Two ports may share one PCIe link, which then allows no more than one of them does.
+    enough = best >= _LEAST_SHARE * expected or best >= _SOUND_SHARE * expected / usual.rails
+    return Judgement(Verdict.SUSPECT if enough else Verdict.INCONCLUSIVE, reason, software=True)
+
+
+def untested(hosts: Iterable[tuple[str, HostPort]]) -> list[str]:
+    """A sentence on the RDMA ports that carried messages in none of these results."""
+    idle: dict[str, frozenset[str]] = {}
+    for host, own in hosts:
+        if own.idle is not None:
+            idle[host] = idle.get(host, own.idle) & own.idle
+    if not (names := sorted({name for own in idle.values() for name in own})):
+        return []
+    where = display.host_list(host for host, own in idle.items() if own)
+    return [
+        f"Not tested, as MPI sent nothing through them: {', '.join(names)} on "
+        f"{display.one_line(where)}. To test each port, make MPI's choice an axis under `env`."
+    ]
 
 
 def _fallback(host: HostPort) -> Cause:
