@@ -5,7 +5,7 @@ import pytest
 from support.benchmark_logs import HPL, OSU_BW, nccl
 
 from heatsoak.compat import importers
-from heatsoak.config.acceptance import Accept
+from heatsoak.config.acceptance import Accept, Floor
 from heatsoak.errors import HeatsoakError
 from heatsoak.store.campaign import Campaign
 from heatsoak.tables.gather import gather
@@ -65,3 +65,30 @@ def test_a_log_of_pdsh_is_split_by_host():
 def test_a_log_that_is_cut_off_is_named():
     with pytest.raises(HeatsoakError, match=r"bw: OSU's row .* is cut off"):
         imported(bw=OSU_BW[:-3])
+
+
+def test_an_osu_log_that_ends_before_the_others_is_not_measured_until_it_has_grown():
+    cut = OSU_BW[: OSU_BW.index("1048576")]
+    logs = dict.fromkeys(["n1", "n2", "n3"], OSU_BW)
+    assert verdicts(**logs, n4=cut) == dict.fromkeys(logs, "pass") | {"n4": "not_measured"}
+    assert set(verdicts(n4=OSU_BW).values()) == {"pass"}
+
+
+def test_osu_collectives_are_peers_only_if_they_state_the_same_number_of_ranks():
+    def log(launch, time):
+        return f"{launch}\n# OSU MPI Allreduce Latency Test\n# Size Avg Latency(us)\n8 {time}\n"
+
+    small = {x: log("+ srun -N 1 -n 4 ./osu_allreduce", "1.00") for x in ("a", "b", "c")}
+    slow = log("mpirun --bind-to core -np 4 osu_allreduce -m 8:8", "2.00")
+    large = log("+ srun --ntasks=64 osu_allreduce", "9.00")
+    unknown = {x: log("", time) for x, time in (("x", "1.00"), ("y", "1.00"), ("z", "9.00"))}
+    assert verdicts(**small, slow=slow, large=large, **unknown) == (
+        dict.fromkeys(small, "pass")
+        | {"slow": "fail"}
+        | dict.fromkeys(["large", *unknown], "not_judged")
+    )
+
+
+def test_a_floor_on_the_bus_bandwidth_is_enough_to_judge_a_group():
+    tables = imported(log=nccl(hosts=["n1", "n1", "n2", "n2"]))
+    assert judge(tables, Accept(floors=[Floor.from_text("bus_bandwidth>=1MB/s")])).accepted

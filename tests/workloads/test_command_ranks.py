@@ -53,6 +53,7 @@ srun: error: n1: task 0: Terminated
 
 def test_a_table_gives_a_row_for_each_size_and_the_time_once(printing):
     whole, *rows = printing(benchmark_logs.OSU_BW, metrics="osu")
+    assert whole.figures[0].better is None
     assert [figure.metric for figure in whole.figures] == ["time"]
     found = [(x.columns["size"], x.figures[0].value, x.window) for x in rows]
     assert found == [(1, 2.5e6, None), (2**20, 12000.75e6, None)]

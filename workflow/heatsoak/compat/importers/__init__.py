@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from heatsoak.compat.importers import files, node_burn
+from heatsoak.compat.importers import files, node_burn, printed_tables
 from heatsoak.compat.importers.imported_files import ImportedFiles
 from heatsoak.errors import HeatsoakError
 from heatsoak.store.campaign import Campaign
@@ -33,10 +33,11 @@ def add(campaign: Campaign, paths: Sequence[Path], host: str = "") -> list[Recor
         runs += new
         records += revised
     # A result that comes late takes the place of the record that said it was missing.
-    made = [record for record in stored if not node_burn.is_missing(record)]
+    made = [x for x in stored if not (node_burn.is_missing(x) or printed_tables.is_missing(x))]
     node_burn.set_sizes_apart(runs, made)
     records += _records(runs, made)
     missing = node_burn.missing([*made, *records], found)
+    missing += printed_tables.missing([*made, *records])
     held = {record.point for record in stored}
     records += [x for x in _records(missing, [*made, *records]) if x.point not in held]
     for record in records:

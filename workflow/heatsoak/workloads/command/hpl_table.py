@@ -7,7 +7,7 @@ from heatsoak.store.declaration import Axis, Metric
 from heatsoak.store.outcomes import Scalar
 from heatsoak.workloads.command.printed_table import Row, figure, unlabelled
 
-METRICS = {"flops": Metric("FLOP/s"), "time": Metric("s", "lower")}
+METRICS = {"flops": Metric("FLOP/s"), "time": Metric("s", "lower", restates=True)}
 AXES = {"size": Axis(meaning="order of the matrix")}
 _BANNER = re.compile(r"HPLinpack \d|HPL-NVIDIA \d", re.I)
 _HEADING = re.compile(r"T/V\s{1,40}N\s{1,40}NB\s", re.I)

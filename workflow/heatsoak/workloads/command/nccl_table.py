@@ -9,8 +9,12 @@ from heatsoak.store.outcomes import Figure, Scalar
 from heatsoak.workloads.collective.operations import bus_factor
 from heatsoak.workloads.command.printed_table import Row, figure, unlabelled
 
-METRICS = dict.fromkeys(["bus_bandwidth", "bandwidth", "average_bus_bandwidth"], Metric("B/s"))
-METRICS["time"] = Metric("s", "lower")
+METRICS = {
+    "bus_bandwidth": Metric("B/s"),
+    "bandwidth": Metric("B/s", restates=True),
+    "average_bus_bandwidth": Metric("B/s", restates=True),
+    "time": Metric("s", "lower", restates=True),
+}
 AXES = {"size": Axis("B", "larger buffer")}
 _START = re.compile(r"nThread \d{1,9} nGpus \d")
 _SIDE = r"(?:cpu)?time +algbw +busbw .{0,20}?(?:#wrong|error)"

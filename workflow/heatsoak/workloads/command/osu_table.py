@@ -1,6 +1,7 @@
 """What the OSU Micro-Benchmarks print."""
 
 import re
+from dataclasses import replace
 
 from heatsoak.errors import HeatsoakError
 from heatsoak.store.declaration import Axis, Metric
@@ -10,11 +11,15 @@ from heatsoak.workloads.command.printed_table import Row, figure, unlabelled
 METRICS = {
     "bandwidth": Metric("B/s"),
     "latency": Metric("s", "lower"),
-    "message_rate": Metric("1/s"),
+    "message_rate": Metric("1/s", restates=True),
 }
 AXES = {"size": Axis("B", "one message")}
 _TITLE = re.compile(r"# *OSU ([^\n]{1,80}?) Test\b.*", re.I)
 _NO_TABLE = re.compile("Hello World|Init")
+_ANY_RANKS = re.compile(r"gather|reduce|scatter|all-?to-?all|barrier|b(road)?cast|Multi Lat", re.I)
+_LAUNCH = re.compile(
+    r"\b(?:mpirun|mpiexec|srun)\b.{0,500}? (?:-np? ?|--ntasks[ =])(\d{1,9}) .{0,500}?osu_"
+)
 _HEADING = re.compile(r"# *(Size\b|Avg Latency|Overall)", re.I)
 # Headings may be only one space apart, and have spaces of their own.
 _COLUMN = re.compile(
@@ -54,16 +59,19 @@ def is_in(text: str) -> bool:
 
 def rows(text: str) -> list[Row]:
     """A row for each size of each test in a log."""
-    _, *parts = _TITLE.split(unlabelled(text))
-    tests = zip(parts[::2], parts[1::2], strict=True)
-    found = [x for test in tests if not _NO_TABLE.search(test[0]) for x in _test(*test)]
+    parts = _TITLE.split(unlabelled(text))
+    tests = zip(parts[:-1:2], parts[1::2], parts[2::2], strict=True)
+    found = [x for test in tests if not _NO_TABLE.search(test[1]) for x in _test(*test)]
     if not found:
         raise HeatsoakError("the output has no table of an OSU benchmark")
     return found
 
 
-def _test(title: str, text: str) -> list[Row]:
+def _test(before: str, title: str, text: str) -> list[Row]:
     settings: dict[str, Scalar] = {"test": title.removeprefix("MPI ")}
+    # A collective's time depends on its number of ranks, which only its command line gives.
+    if (any_ranks := _ANY_RANKS.search(title)) and (launches := _LAUNCH.findall(before)):
+        settings["ranks"] = int(launches[-1])
     found, headings, in_table = list[Row](), list[str](), False
     for line in filter(None, map(str.strip, text.splitlines())):
         if _HEADING.match(line):
@@ -82,6 +90,8 @@ def _test(title: str, text: str) -> list[Row]:
         found.append(Row([], settings, f"wrong result: OSU printed '{error[0]}'", 1))
     if not found:
         raise HeatsoakError(f"the output has no row of OSU's {title} Test, so it may be cut off")
+    if any_ranks and "ranks" not in settings:
+        return [replace(row, is_unnamed=True) for row in found]
     return found
 
 

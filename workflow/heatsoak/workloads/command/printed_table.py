@@ -24,7 +24,7 @@ class Row:
     hosts: tuple[str, ...] = ()
     """Where it ran, if the program says."""
     is_unnamed: bool = False
-    """The output does not say which of the program's tests it is."""
+    """The output does not say which of the program's tests it is, or among how many ranks."""
 
     def mark_wrong(self, reason: str, count: int = 1) -> None:
         self.failure, self.wrong_values = f"wrong result: {reason}", count

@@ -275,6 +275,8 @@ class Program(Load):
             self._figures = self._rows[0].figures
             outcome.columns |= self._columns(self._rows[0])
             outcome.warnings += self._rows[0].warnings
+        elif self._rows:  # they are what is judged, and the time is mostly the start of the ranks
+            wall = [replace(figure, better=None) for figure in wall]
         if (ranks := self._command.ranks_per_node or 0) > (cpus := len(os.sched_getaffinity(0))):
             outcome.warnings.append(f"its {ranks} ranks on a node shared {cpus} CPU(s)")
         # The main figure is the first that has a direction.
