@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import resource
 import shutil
 import socket
 from functools import partial
@@ -67,6 +68,12 @@ def test_a_launcher_that_fails_gives_its_reason():
         ),
         group.started(Rank, 2, env=ENV | {"OMPI_MCA_plm": "nonesuch"}),
     ):
+        pass
+
+
+def test_more_ranks_than_open_files_are_refused_at_once():
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with pytest.raises(HeatsoakError, match="ulimit -Hn"), hub.listening(most, other_nodes=False):
         pass
 
 

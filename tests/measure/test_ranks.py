@@ -255,3 +255,12 @@ def test_the_shell_of_srun_pty_waits_for_no_other_rank(typed, count, monkeypatch
     monkeypatch.setattr(os, "environ", {"SLURM_STEP_NUM_TASKS": "8", "SLURM_PTY_PORT": "1"})
     monkeypatch.setattr(os, "isatty", lambda _: typed)
     assert rank_count() == count
+
+
+def test_the_hub_keeps_sending_heartbeats_while_it_reads_many_records():
+    sent = []
+    transport = SimpleNamespace(rank=0, size=3, send=lambda rank, *_: sent.append(rank))
+    transport.receive = lambda _: [(1, 2, "a record"), (2, 2, "a record")]
+    transport.pause = lambda: None
+    assert Ranks(transport, silence_s=0).to_hub("own") == ["own", "a record", "a record"]
+    assert sent == [1, 2, 1, 2]

@@ -2,10 +2,15 @@
 
 import pytest
 
+from heatsoak.config.acceptance import Accept
 from heatsoak.config.models import Target
 from heatsoak.errors import HeatsoakError
 from heatsoak.plan import spans
 from heatsoak.plan.placement import Placement
+from heatsoak.tables.gather import gather
+from heatsoak.verdicts.accept import verdict_text
+from heatsoak.verdicts.accept.findings import Action
+from heatsoak.verdicts.accept.verdicts import judge
 from heatsoak.workloads.base import Span
 
 LISTED = "targets: {t: {nodes: 'n[1-4]'}}\n"
@@ -67,6 +72,29 @@ def test_a_node_that_is_down_is_left_out_and_changes_no_id():
     assert [(x.node, x.node_count, bool(x.obstacle)) for x in each] == [
         (f"n{number}", 3, number == 2) for number in range(1, 5)
     ]
+
+
+def test_a_group_that_never_ran_is_named(read):
+    plan = read(LISTED + program("node_count: 3")).plan()
+    plan.commit()
+    (said,) = verdict_text.findings(judge(gather(plan.campaign), Accept()), Action.RETEST)
+    assert said.text.startswith("The group n[1-3] not measured")
+
+
+def test_a_group_of_all_nodes_is_not_measured_without_one_of_them():
+    (whole,), (rest, down) = (
+        spans.placed(Span(), x, None, optional=False) for x in (fleet(), fleet("n2"))
+    )
+    assert (rest.nodes, down.node, down.obstacle) == (("n1", "n3", "n4"), "n2", "n2 is down")
+    assert whole.identity != rest.identity
+
+
+@pytest.mark.parametrize(
+    "entry", ["workload: collective", "together: [{workload: collective}, {workload: stream}]"]
+)
+def test_a_thousand_nodes_get_time_to_start_their_ranks(read, entry):
+    config = f"targets: {{t: {{nodes: 'n[1-1024]'}}}}\nexperiments: {{e: {{{entry}}}}}"
+    assert read(config).requested[0].point.timeout_s > 1000
 
 
 @pytest.mark.parametrize(

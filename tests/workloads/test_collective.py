@@ -106,6 +106,16 @@ def test_wrong_values_are_counted_and_their_rank_is_named(mpi):
         send_wrong_values()
 
 
+def test_many_ranks_time_many_operations_even_in_a_batch_of_one_step(mpi, monkeypatch):
+    monkeypatch.setattr(load, "MANY_RANKS", 1)
+    ((lane,),) = Collective(size=64, ranks_per_node=2).rounds(Topology())
+    with lane.open() as opened, monkeypatch.context() as patch:
+        asked = []
+        patch.setattr(opened._ranks, "all", lambda _, steps: asked.append(steps) or [1e-3 * steps])
+        assert [opened.run(1), opened.run(2)] == pytest.approx([1e-3, 2e-3])
+    assert asked == [1, 100]
+
+
 def test_a_dead_rank_fails_one_run_and_the_next_has_new_ranks(mpi):
     keys = {"size": 4096, "ranks_per_node": 2, **KEYS}
     load.release()

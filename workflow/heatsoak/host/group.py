@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib.util import find_spec
-from multiprocessing.connection import wait
+from selectors import EVENT_READ, DefaultSelector
 from subprocess import STDOUT, Popen, TimeoutExpired
 from tempfile import TemporaryFile
 from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -21,7 +21,7 @@ from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar
 from heatsoak.errors import HeatsoakError, RankLost, Unavailable
 from heatsoak.host import group_rank, hub, launch, logs
 from heatsoak.host.fingerprint import hostname
-from heatsoak.host.group_rank import Answer, Place, Setup
+from heatsoak.host.group_rank import Answer, CpuChoice, Place, Setup
 from heatsoak.host.launcher import JOIN_S
 from heatsoak.host.processes import contained, describe_exit
 
@@ -70,10 +70,10 @@ class Group(Generic[T]):
         call = partial(group_rank.call, method, args, kwargs)
         return self.each([call] * len(self.places))
 
-    def each(self, messages: Sequence[object]) -> list[Any]:
+    def each(self, messages: Sequence[object], timeout_s: float | None = None) -> list[Any]:
         """As `all`, with a message for each rank."""
         found = {}
-        for rank, value in self._answers(dict(enumerate(messages)), None):
+        for rank, value in self._answers(dict(enumerate(messages)), timeout_s):
             if isinstance(value, HeatsoakError):
                 raise value
             found[rank] = value
@@ -100,13 +100,17 @@ class Group(Generic[T]):
         for rank in stuck:
             yield rank, self._failed(rank, RankLost("it is dead, or stuck in an earlier call"))
         start = time.monotonic()
-        while awaited:
-            left_s = None if timeout_s is None else start + timeout_s - time.monotonic()
-            if not (ready := set(wait(awaited, left_s))):
-                break
-            for link in [each for each in awaited if each in ready]:
-                rank = awaited.pop(link)
-                yield rank, self._receive(rank)
+        with DefaultSelector() as selector:
+            for link in awaited:
+                selector.register(link, EVENT_READ, link)
+            while awaited:
+                left_s = None if timeout_s is None else start + timeout_s - time.monotonic()
+                if not (ready := selector.select(left_s)):
+                    break
+                for key, _ in ready:
+                    selector.unregister(key.data)
+                    rank = awaited.pop(key.data)
+                    yield rank, self._receive(rank)
         for rank in awaited.values():
             yield rank, self._failed(rank, RankLost(f"no answer within {timeout_s:g} s"))
 
@@ -133,7 +137,7 @@ def started(
     per_node: int = 1,
     *,
     mpi: bool = True,
-    cpus: Sequence[int] = (),
+    cpus: CpuChoice = (),
     env: Mapping[str, str] | None = None,
 ) -> Iterator[Group[T]]:
     """Start `per_node` ranks on each node, each on an equal share of its cores, or of `cpus`.
@@ -162,7 +166,7 @@ def started(
         if sorted(node for _, node in joined) != sorted(launcher.nodes * per_node):
             raise HeatsoakError(f"the launcher did not put {per_node} rank(s) on each node")
         try:
-            group.places = group.each([Setup(make, x, tuple(cpus), mpi) for x in group.places])
+            group.places = group.each([Setup(make, x, cpus, mpi) for x in group.places])
         except RankLost as error:
             raise RankLost(f"{error}: {launch.summary(_printed(output))}".strip(": ")) from error
         yield group
@@ -183,6 +187,7 @@ def join(
     deadline = time.monotonic() + JOIN_S
     while len(joined) < count:
         if link := own.accept(_POLL_S):
+            deadline = time.monotonic() + JOIN_S
             stack.enter_context(link)
             with suppress(EOFError, OSError):
                 rank, node = link.recv()

@@ -4,13 +4,16 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from heatsoak.errors import HeatsoakError
 from heatsoak.host import hub, launcher
 from heatsoak.host.cpus import Topology
+
+CpuChoice = Sequence[int] | Callable[[Topology], Sequence[int]]
+"""CPUs, or a function with which each rank chooses them on its own node. Empty for all."""
 
 
 class Place(NamedTuple):
@@ -29,7 +32,7 @@ class Setup(NamedTuple):
 
     make: Callable[[Place, ExitStack], object]
     place: Place
-    cpus: tuple[int, ...]
+    cpus: CpuChoice
     mpi: bool
 
 
@@ -58,8 +61,8 @@ def finish(own: object) -> None:
 
 def _pin(setup: Setup) -> Place:
     """Before MPI starts, so that its buffers lie in the memory next to these cores."""
-    place = setup.place
-    if not (allowed := frozenset(setup.cpus or os.sched_getaffinity(0))) <= {*Topology().online}:
+    place, cpus = setup.place, setup.cpus(Topology()) if callable(setup.cpus) else setup.cpus
+    if not (allowed := frozenset(cpus or os.sched_getaffinity(0))) <= {*Topology().online}:
         raise HeatsoakError("this node lacks some of the first node's CPUs")
     cores = Topology(allowed=allowed).cores
     if place.local_size > len(cores):

@@ -16,13 +16,14 @@ from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from typing import Any, TypeAlias
 
-from heatsoak.errors import RankLost
+from heatsoak.errors import RankLost, Unavailable
 from heatsoak.host.fingerprint import hostname
 
 Link: TypeAlias = "Connection[Any, Any]"
 VARIABLE = "HEATSOAK_HUB"
 """Holds `Hub.address`. Other users can read a command line, but not the environment."""
 _LOOPBACK = "127.0.0.1"
+_OTHER_FILES = 64
 _STALL_S, _GREETING_S = 60, 10
 """How long a message that has begun may stall, and the first one."""
 
@@ -50,6 +51,11 @@ class Hub:
 @contextmanager
 def listening(callers: int, *, other_nodes: bool) -> Iterator[Hub]:
     files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if callers + _OTHER_FILES > most:
+        raise Unavailable(
+            f"{callers:,} ranks need as many open files on {hostname()}, whose limit is {most:,} "
+            "(ulimit -Hn); have it raised, or use fewer ranks on each node"
+        )
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, min(most, callers + 1024)), most))
     address = ("" if other_nodes else _LOOPBACK, 0)
     with socket.create_server(address, backlog=socket.SOMAXCONN) as server:

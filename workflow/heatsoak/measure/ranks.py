@@ -25,7 +25,8 @@ from heatsoak.units import seconds
 
 _BEAT_S = 0.25
 _SPIN_S = 0.0002
-_PINGS = 50
+_PINGS, _FEWEST_PINGS, _PINGS_IN_ALL = 50, 3, 3000
+"""The hub pings one rank after another, before every run."""
 _NOTICE_S = 0.1
 _ALIVE, _LOST, _DATA = range(3)
 _LEFT = 2**62 + 1  # an odd stage after all others
@@ -57,7 +58,7 @@ class Ranks:
         self._inbox: dict[int, deque[Any]] = defaultdict(deque)
         self._offsets_s: dict[int, float] = {}
         self._lock = RLock()
-        self._stage, self._uncertainty_s = 0, 0.0
+        self._stage, self._uncertainty_s, self._beat_at = 0, 0.0, 0.0
 
     def steer(self, runner: Runner, own_ids: bool = False) -> None:
         """From now on its runs begin with those of the other ranks, and fail if one dies.
@@ -171,7 +172,7 @@ class Ranks:
     def _offset(self, rank: int) -> tuple[float, float]:
         """The uncertainty and the offset of a rank's clock, from the quickest of many pings."""
         trips = []
-        for _ in range(_PINGS):
+        for _ in range(min(_PINGS, max(_FEWEST_PINGS, _PINGS_IN_ALL // self.size))):
             sent = time.monotonic()
             self._send(rank, None)
             theirs = self._receive(rank, eager=True)
@@ -214,13 +215,21 @@ class Ranks:
                     self._inbox[source].append(content)
                 elif tag == _LOST:
                     self.lose(content)
+                # Reading a thousand nodes' records may take longer than they would wait.
+                if time.monotonic() > self._beat_at + self._silence_s / 4:
+                    self._beat()
+
+    def _beat(self) -> None:
+        for rank in self._heard:
+            self._send(rank, None, _ALIVE)
+        self._beat_at = time.monotonic()
 
     def keep_in_touch(self, done: Event) -> None:
         """Sends and checks heartbeats. Runs in its own thread, so it goes on during a run."""
         while not done.wait(_BEAT_S) and not self.lost:
             self._collect()
+            self._beat()
             for rank, heard in self._heard.items():
-                self._send(rank, None, _ALIVE)
                 if time.monotonic() - heard > self._silence_s:
                     silence = f"{self._name(rank)} gave no sign of life for {self._silence_s:g} s"
                     # Before the ranks have met, each knows only its own node.

@@ -26,24 +26,30 @@ def placed(
         return group
     healthy = tuple(each.node for each in group if not each.obstacle)[:count]
     together = replace(first, nodes=healthy, node_count=max(1, len(healthy)))
+    members = [
+        replace(
+            each,
+            identity=each.identity | {"among": listed},
+            nodes=healthy,
+            node_count=together.node_count,
+        )
+        for each in group
+        if each.obstacle or each.node in healthy
+    ]
     if span.by_node:
-        return [
-            replace(
-                each,
-                identity=each.identity | {"among": listed},
-                nodes=healthy,
-                node_count=together.node_count,
-            )
-            for each in group
-            if each.obstacle or each.node in healthy
-        ]
+        return members
     # The id names the whole list, so that a result stays when one of its nodes is drained.
     identity = first.identity | {"node": None, "among": listed}
-    obstacle = ""
+    left_out = [each for each in members if each.obstacle]
+    whole = replace(together, identity=identity, node="", obstacle="")
     if len(healthy) < (count or 1):
-        example = next(each.obstacle for each in group if each.obstacle)
-        obstacle = f"{_too_few(count or 1, len(healthy))}: {example}"
-    return [replace(together, identity=identity, node="", obstacle=obstacle)]
+        obstacle = f"{_too_few(count or 1, len(healthy))}: {left_out[0].obstacle}"
+        return [replace(whole, nodes=tuple(each.node for each in group), obstacle=obstacle)]
+    if count or not left_out:
+        return [whole]
+    # All nodes were asked for. The rest are another group, and its result is none for these.
+    without = sorted(each.node for each in left_out)
+    return [replace(whole, identity=identity | {"without": without}), *left_out]
 
 
 def _anywhere(placement: Placement, count: int, cluster: Cluster | None) -> Placement:

@@ -1,6 +1,7 @@
 """A collective by NCCL or RCCL, timed as nccl-tests times it: operations queued back to back."""
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -17,10 +18,12 @@ from heatsoak.workloads.collective.values import Values
 
 
 class NcclRank(Rank):
-    def __init__(self, gpu_count: int, place: Place, stack: ExitStack) -> None:
+    def __init__(self, gpu_count: int, cpus: Sequence[int], place: Place, stack: ExitStack) -> None:
         """Each node uses its first `gpu_count` GPUs."""
         super().__init__(place, stack)
         nccl.set_environment()
+        # NCCL chooses those next to its GPU, which this rank's share of them need not be.
+        os.sched_setaffinity(0, cpus)
         if len(found := gpus.visible()) < gpu_count:
             raise HeatsoakError(f"it sees {len(found)} GPU(s), and the run takes {gpu_count}")
         if place.local_size > gpu_count:

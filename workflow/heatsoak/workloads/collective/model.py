@@ -4,7 +4,7 @@ from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator
 
@@ -18,6 +18,8 @@ from heatsoak.workloads.fields import AnyCase, Bytes, Count, Duration, Seconds
 
 _SLOWEST_LINK = 5e6
 """In B/s, for the timeout. It allows for the few operations that every run takes."""
+_EXPECTED_PER_NODE_S, _MOST_PER_NODE_S = 0.1, 1.0
+"""One node greets and calls every rank, of which each node may have hundreds."""
 
 
 def _op(value: object) -> str:
@@ -34,7 +36,7 @@ class Collective(Workload):
 
     name = "collective"
     declares = Declaration(
-        metrics={"bus_bandwidth": Metric("B/s"), "bandwidth": Metric("B/s")},
+        metrics={"bus_bandwidth": Metric("B/s"), "bandwidth": Metric("B/s", restates=True)},
         axes={"size": Axis("B", "larger buffer")},
         methods="A collective's bandwidth is its size over its time. Its bus bandwidth is that "
         "times 2(n-1)/n for an all-reduce among n ranks, 1 for a broadcast, and otherwise (n-1)/n.",
@@ -55,8 +57,15 @@ class Collective(Workload):
     warmup: Seconds = 0.5
     """How long to run before the measurement starts."""
 
+    _nodes: int = 1
+
     def node_span(self) -> Span:
         return Span(self.node_count)
+
+    def across(self, nodes: int) -> Self:
+        copy = self.model_copy()
+        copy._nodes = nodes
+        return copy
 
     def cpu_request(self) -> tuple[str, None]:
         return "all", None  # on GPUs too, where each rank has threads that poll
@@ -65,8 +74,12 @@ class Collective(Workload):
         # The barrier before each of MPI's operations is not timed.
         return Pace(self.warmup, self.duration, by_wall=self.device == "cpu")
 
+    def expected_s(self) -> float:
+        return super().expected_s() + _EXPECTED_PER_NODE_S * (self._nodes - 1)
+
     def timeout_s(self) -> float:
-        return super().timeout_s() + min(self.size / _SLOWEST_LINK, 3600)
+        ranks_s = _MOST_PER_NODE_S * (self._nodes - 1)
+        return super().timeout_s() + ranks_s + min(self.size / _SLOWEST_LINK, 3600)
 
     def release(self) -> None:
         from heatsoak.workloads.collective import load
@@ -75,6 +88,7 @@ class Collective(Workload):
 
     def rounds(self, topology: Topology) -> list[list[Lane]]:
         from heatsoak.host import group
+        from heatsoak.workloads.collective.load import MANY_RANKS
 
         found = gpus.visible() if self.device == "gpu" else ()
         per_node = self.ranks_per_node or len(found) or len(topology.cores)
@@ -88,6 +102,8 @@ class Collective(Workload):
         if found:
             used = Counter(found[rank % len(found)].uuid for rank in range(per_node))
             lane = replace(lane, ranks_on_gpus=used)
+        if ranks > MANY_RANKS:  # they rest between batches, so the load is no steady one
+            lane = replace(lane, pace=replace(self.pace(), by_wall=True))
         columns = {"ranks_per_node": per_node}
         return [[replace(lane, columns=columns, details={"ranks": ranks}, vendor=maker.vendor)]]
 

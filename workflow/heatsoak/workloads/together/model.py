@@ -59,6 +59,9 @@ class Together(Workload):
     def node_span(self) -> Span | None:
         return next(filter(None, (member.node_span() for member in self.members)), None)
 
+    def across(self, nodes: int) -> Self:
+        return self.model_copy(update={"members": tuple(x.across(nodes) for x in self.members)})
+
     def declaration(self) -> Declaration:
         return joined([member.declaration() for member in self.members])
 
