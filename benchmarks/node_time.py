@@ -79,9 +79,14 @@ def main():
             wall_s = timed(label, *module("snakemake"), folder=project, **caches).wall_s
             records = list(campaign.newest_records())
             asked_s = len(records) * (WARMUP_S + options.duration)
-            for part, seconds in spent(records, start, start + wall_s, options.duration).items():
+            parts = spent(records, start, start + wall_s, options.duration)
+            for part, seconds in parts.items():
                 print(f"{part:<24}{seconds:6.1f} s")
-            print(f"{asked_s:.0f} s asked for: {wall_s / asked_s - 1:.0%} more ({target:.0%})\n")
+            until_measured_s = wall_s - parts["tables and report"]
+            print(
+                f"{asked_s:.0f} s asked for: {wall_s / asked_s - 1:.0%} more (target {target:.0%}), "
+                f"and {until_measured_s / asked_s - 1:.0%} more until the last run ends\n"
+            )
         if options.keep:
             shutil.copytree(campaign.folder, options.keep)
 
