@@ -18,12 +18,14 @@ from heatsoak.workloads.collective.values import Values
 
 
 class NcclRank(Rank):
-    def __init__(self, gpu_count: int, cpus: Sequence[int], place: Place, stack: ExitStack) -> None:
+    def __init__(
+        self, gpu_count: int, place: Place, stack: ExitStack, cpus: Sequence[int] = ()
+    ) -> None:
         """Each node uses its first `gpu_count` GPUs."""
         super().__init__(place, stack)
         nccl.set_environment()
         # NCCL chooses those next to its GPU, which this rank's share of them need not be.
-        os.sched_setaffinity(0, cpus)
+        os.sched_setaffinity(0, cpus or os.sched_getaffinity(0))
         if len(found := gpus.visible()) < gpu_count:
             raise HeatsoakError(f"it sees {len(found)} GPU(s), and the run takes {gpu_count}")
         if place.local_size > gpu_count:

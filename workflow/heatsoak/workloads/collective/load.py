@@ -41,7 +41,7 @@ class Layout:
     def start(self, stack: ExitStack) -> Group[Any]:
         if not self.gpus:
             return stack.enter_context(group.started(MpiRank, self.ranks, cpus=self.cpus))
-        make = partial(NcclRank, self.gpus, self.cpus)
+        make = partial(NcclRank, self.gpus, cpus=self.cpus)
         ranks = stack.enter_context(group.started(make, self.ranks, mpi=False, cpus=self.cpus))
         ranks.all(NcclRank.join, ranks.all(NcclRank.unique_id)[0])
         return ranks
