@@ -5,8 +5,12 @@ A page marks the place of each with `<!-- generated: NAME -->` and `<!-- end -->
 
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
+import typer.main
+
+from heatsoak import cli
 from heatsoak.config import sbatch_flags
 from heatsoak.devices.cuda import driver
 from heatsoak.devices.hip.architectures import ARCHITECTURES
@@ -54,10 +58,30 @@ def _sbatch_flags() -> str:
     return _table(["flags", "what happens"], rows)
 
 
+def _escaped(text: str) -> str:
+    return text.replace("|", r"\|")
+
+
+def _command(name: str) -> str:
+    """Its help, as Markdown."""
+    command = typer.main.get_group(cli.application([name])).commands[name]
+    context, rows = typer.Context(command), []
+    for parameter in command.params:
+        if parameter.name != "verbose" and (record := parameter.get_help_record(context)):
+            flags, text = record
+            if parameter.param_type_name == "argument":
+                flags = flags.partition(" ")[0]  # the rest is its Python type
+            rows.append([f"`{_escaped(flags)}`", _escaped(text.replace("  [", " ["))])
+    usage = re.sub("[{}]", "", " ".join(command.collect_usage_pieces(context)))
+    table = _table(["argument", "meaning"], rows)
+    return f"{command.help}\n\n```\nheatsoak {name} {usage}\n```\n\n{table}"
+
+
 TABLES: dict[str, Callable[[], str]] = {
     "tensor-units": _tensor_units,
     "condition-checks": _condition_checks,
     "sbatch-flags": _sbatch_flags,
+    **{f"command-{name}": partial(_command, name) for name in cli.COMMANDS},
 }
 
 

@@ -3,6 +3,7 @@
 import gc
 import logging
 import sys
+from collections.abc import Iterable
 from importlib import import_module
 from io import TextIOWrapper
 from typing import Annotated
@@ -37,7 +38,10 @@ def _set_verbose(verbose: bool) -> None:
 
 
 Verbose = Annotated[
-    bool, typer.Option("--verbose", "-v", callback=_set_verbose, help="Log more.", is_eager=True)
+    bool,
+    typer.Option(
+        "--verbose", "-v", callback=_set_verbose, help="Print more detail.", is_eager=True
+    ),
 ]
 
 
@@ -55,14 +59,11 @@ def _global_options(
     pass
 
 
-def main() -> None:
-    gc.set_threshold(100_000)  # large inputs make millions of objects, and little garbage
-    logging.basicConfig(format="%(message)s")
-    if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # µs and °C under an ASCII locale
+def application(commands: Iterable[str]) -> typer.Typer:
     app = typer.Typer(
-        help="Burns, transfer benchmarks and profiles of HPC nodes under hardware sampling. "
-        "The main job is `snakemake`, in a folder made by `heatsoak init`.",
+        help="Measure HPC nodes, and say whether they are sound.\n\n"
+        "For a quick answer about this node, run `heatsoak check`. For your own measurements, "
+        "make a project folder with `heatsoak init`, and run `snakemake` in it.",
         add_completion=False,
         context_settings={"help_option_names": ["-h", "--help"]},
         no_args_is_help=True,
@@ -70,9 +71,18 @@ def main() -> None:
         rich_markup_mode=None,
     )
     app.callback()(_global_options)
-    for name in [word for word in sys.argv[1:2] if word in COMMANDS] or COMMANDS:
+    for name in commands:
         module = import_module(f"heatsoak.cli.{'import_' if name == 'import' else name}")
         app.command(name, context_settings=getattr(module, "CONTEXT", None))(module.command)
+    return app
+
+
+def main() -> None:
+    gc.set_threshold(100_000)  # large inputs make millions of objects, and little garbage
+    logging.basicConfig(format="%(message)s")
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # µs and °C under an ASCII locale
+    app = application([word for word in sys.argv[1:2] if word in COMMANDS] or COMMANDS)
     try:
         app(prog_name="heatsoak")
     except (HeatsoakError, OSError) as error:

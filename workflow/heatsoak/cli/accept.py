@@ -16,22 +16,31 @@ def command(
     path: Annotated[
         Path,
         typer.Argument(
-            help="A campaign's folder, or a CSV file with host, device_id, metric and value."
+            metavar="PATH",
+            help="A campaign's folder, or a CSV file with the columns host, device_id, "
+            "metric and value.",
         ),
     ],
-    csv: Annotated[bool, typer.Option("--csv", help="Print a row per device and metric.")] = False,
+    csv: Annotated[
+        bool, typer.Option("--csv", help="Print CSV, with a row for each device and metric.")
+    ] = False,
     output: Output = Format.TEXT,
     floor: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="BOUND", help="A bound beside the config's: 'flops>=50T' or 'time<=10ms'."
+            metavar="BOUND",
+            help="Add a limit to those of the config, such as 'flops>=50T' or 'time<=10ms'. "
+            "May be repeated.",
         ),
     ] = None,
     better: Better = None,
     column: Column = None,
     verbose: Verbose = False,
 ) -> None:
-    """Give each device a verdict. Exits 1 unless every device passes or is only suspect."""
+    """Give each device a verdict.
+
+    The exit status is 0 if every device passes or is only suspect. Otherwise it is 1.
+    """
     from heatsoak.config.acceptance import Floor
     from heatsoak.report import coverage
     from heatsoak.tables import host_settings

@@ -33,19 +33,20 @@ def command(
             "--duration",
             "-d",
             metavar="TIME",
-            help="Stretch the loads to this time in all, such as 10min, and test more host memory.",
+            help="Run for about this long, such as 10min. A longer check tests more host memory.",
         ),
     ] = None,
     output: Output = Format.TEXT,
     local: Annotated[
-        bool, typer.Option("--local", help="Load this host even outside a Slurm job.")
+        bool, typer.Option("--local", help="On a Slurm cluster, run even outside a job.")
     ] = False,
     out: Out = None,
     verbose: Verbose = False,
 ) -> None:
-    """Say whether this node is sound. Exits 1 unless the answer is yes.
+    """Say whether this node is sound.
 
-    For about 30 seconds it loads every GPU and CPU, and fills the GPUs' free memory.
+    The check loads every GPU and CPU, and fills the GPUs' free memory. It takes about 30 seconds.
+    The exit status is 0 if the answer is yes. Otherwise it is 1.
     """
     from heatsoak.cli.local_session import open_session
     from heatsoak.devices import gpus

@@ -11,7 +11,10 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     verbose: Verbose = False,
 ) -> None:
-    """What this user can measure on this host, and why not the rest."""
+    """Show which counters, sensors and libraries you can use here.
+
+    For each one that does not work, it prints the cause and what to ask an administrator.
+    """
     import json
     import textwrap
     from collections import defaultdict

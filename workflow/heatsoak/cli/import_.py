@@ -10,15 +10,24 @@ from heatsoak.cli import Verbose
 
 
 def command(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", show_default=False)],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The campaign to make or add to.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="The outputs to read.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The campaign's folder. It may already exist.")
+    ],
     host: Annotated[
-        str, typer.Option(help="The host of files that name none. Without it, each file's name.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="The host, for files that name none. The default is the file's name.",
+        ),
     ] = "",
     verbose: Verbose = False,
 ) -> None:
-    """Make a campaign of outputs of likwid, node-burn, Comm|Scope, STREAM, OSU, nccl-tests, HPL
-    and plug-ins' formats."""
+    """Make a campaign from the outputs of other tools.
+
+    It reads likwid, node-burn, Comm|Scope, STREAM, OSU, nccl-tests and HPL. Plug-ins can add
+    other formats.
+    """
     from heatsoak.compat import importers
     from heatsoak.config.plugins import load_project_plugins
     from heatsoak.store.campaign import Campaign

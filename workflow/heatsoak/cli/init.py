@@ -24,10 +24,15 @@ rule default:
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The folder. It is made if it does not exist.")
+    ],
     verbose: Verbose = False,
 ) -> None:
-    """Make a project folder in which `snakemake` runs."""
+    """Make a project folder.
+
+    It gets a config, the examples and a Snakefile. Run `snakemake` in it to measure.
+    """
     names = ("Snakefile", "config", "profiles", "slurm")
     if taken := [
         name for name in names if (folder / name).exists() or (folder / name).is_symlink()
@@ -42,4 +47,5 @@ def command(
     (folder / "Snakefile").write_text(SNAKEFILE)
     # Snakemake looks for `--profile slurm` in ./slurm, never in profiles/.
     (folder / "slurm").symlink_to("profiles/slurm")
-    print(f"Made {folder}. Edit config/config.yaml there, and run `snakemake [--profile slurm]`.")
+    print(f"Made {folder}. In that folder, edit config/config.yaml and run `snakemake`.")
+    print("On a Slurm cluster, run `snakemake --profile slurm`.")

@@ -12,7 +12,7 @@ Better = Annotated[
     typer.Option(
         "--better",
         metavar="METRIC=lower|higher",
-        help="Which way a metric of a CSV file is better. May be repeated.",
+        help="For a CSV file: whether lower or higher values are better. May be repeated.",
     ),
 ]
 Column = Annotated[
@@ -20,19 +20,23 @@ Column = Annotated[
     typer.Option(
         "--column",
         metavar="ROLE=NAME",
-        help="A CSV file's own name for a column, as in host=node. value=perf makes the column "
-        "perf a metric, and ignore=note leaves a column out. May be repeated.",
+        help="For a CSV file: what a column holds. host=node reads the hosts from the column node. "
+        "value=perf reads the column perf as a metric. ignore=note leaves out the column note. "
+        "May be repeated.",
     ),
 ]
 MaxTemperature = Annotated[
-    float | None, typer.Option(metavar="°C", help="End the load and fail above it.")
+    float | None,
+    typer.Option(metavar="°C", help="Stop the load and fail if a device gets hotter than this."),
 ]
 Out = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Keep the samples, tables and report.")
+    Path | None,
+    typer.Option(metavar="DIR", help="Save the samples, the tables and a report in this folder."),
 ]
 Output = Annotated[
-    Format, typer.Option("--format", case_sensitive=False, help="For people or for programs.")
+    Format, typer.Option("--format", case_sensitive=False, help="The output format.")
 ]
 MinEffect = Annotated[
-    str | None, typer.Option(metavar="SHARE", help="The smallest change that counts. [default: 2%]")
+    str | None,
+    typer.Option(metavar="SHARE", help="Ignore changes that are smaller than this. [default: 2%]"),
 ]

@@ -12,17 +12,19 @@ CONTEXT = {"allow_extra_args": True}
 
 
 def _time(*flags: str, what: str) -> Any:
-    return typer.Option(*flags, metavar="TIME", help=f"{what}, in seconds or with a unit.")
+    return typer.Option(
+        *flags, metavar="TIME", help=f"The length of {what}, in seconds or with a unit."
+    )
 
 
 def command(
     context: typer.Context,
-    up: Annotated[str, _time("--up", "-u", what="Each full load")] = "1",
-    down: Annotated[str, _time("--down", "-d", what="Each rest")] = "1",
-    duration: Annotated[str, _time("--duration", "-t", what="The whole train")] = "60",
+    up: Annotated[str, _time("--up", "-u", what="each full load")] = "1",
+    down: Annotated[str, _time("--down", "-d", what="each rest")] = "1",
+    duration: Annotated[str, _time("--duration", "-t", what="the whole run")] = "60",
     cores: Annotated[
         int,
-        typer.Option("--cores", "-c", min=0, metavar="N", help="CPU cores that follow the wave."),
+        typer.Option("--cores", "-c", min=0, metavar="N", help="Also switch this many CPU cores."),
     ] = 0,
     index: Annotated[
         str | None,
@@ -30,29 +32,30 @@ def command(
             "--index",
             "-i",
             metavar="N|all|cpu",
-            help="The GPU, or the CPU alone. By default GPU 0; a rank takes its local rank's.",
+            help="Which GPU to load. cpu loads only the CPU. The default is GPU 0, or the GPU "
+            "with the number of the local rank.",
         ),
     ] = None,
-    least: Annotated[
-        bool, typer.Option("-L", help="Minimum power in the down phase: --level idle.")
-    ] = False,
+    least: Annotated[bool, typer.Option("-L", help="The same as --level idle.")] = False,
     level: Annotated[
         Literal["idle", "low", "medium"],
-        typer.Option(case_sensitive=False, help="The load of the down phase."),
+        typer.Option(case_sensitive=False, help="The load during each rest."),
     ] = "medium",
     dropouts: Annotated[
-        bool, typer.Option("--dropouts", "-D", help="Go idle for 1 to 4 s, at most once in 6 s.")
+        bool,
+        typer.Option("--dropouts", "-D", help="Add random pauses of 1 to 4 s, at most one in 6 s."),
     ] = False,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Decides the dropouts.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed for those pauses.")] = 0,
     max_temperature: MaxTemperature = None,
     out: Out = None,
     verbose: Verbose = False,
 ) -> None:
-    """Make a square wave of power, and record how exact its edges were.
+    """Switch between full load and rest, to test a power supply.
 
-    Takes GPUPowerTest's flags, as in: heatsoak pulse -u 1 -d 1 -t 60 -L
+    It has the flags of NVIDIA's GPUPowerTest, as in `heatsoak pulse -u 1 -d 1 -t 60 -L`.
 
-    Under mpirun or srun all ranks pulse in phase, which stresses a site's power supply.
+    Under mpirun or srun, all ranks switch at the same time. This stresses the site's power supply,
+    so ask its operators first.
     """
     if unexpected := context.args[1:] if least else context.args:
         raise typer.BadParameter(f"unexpected word '{unexpected[0]}'")

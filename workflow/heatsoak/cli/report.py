@@ -22,7 +22,10 @@ def command(
     ] = None,
     verbose: Verbose = False,
 ) -> None:
-    """Rebuild a campaign's tables, plots and report from its records, on any machine."""
+    """Build a campaign's tables, plots and report again.
+
+    It reads only the stored records, so it works on any machine.
+    """
     from heatsoak.host import lock
     from heatsoak.report.build import build
     from heatsoak.store.campaign import Campaign

@@ -28,25 +28,29 @@ def command(
         str | None,
         typer.Option(
             metavar="LIST",
-            help="cpu, gpu, gpu:N, UUIDs or all. By default the CPU and visible GPUs.",
+            help="The devices to sample: cpu, gpu, gpu:N, UUIDs or all. The default is the CPU "
+            "and the visible GPUs.",
         ),
     ] = None,
     categories: Annotated[
         str | None,
         typer.Option(
             metavar="LIST",
-            help="Any of general, clock, power, memory, temperature, gfx, idle_state and errors.",
+            help="What to sample: general, clock, power, memory, temperature, gfx, idle_state "
+            "or errors.",
         ),
     ] = None,
     idle: Annotated[
         str,
-        typer.Option(metavar="TIME", help="How long to measure the idle power first; 0 skips it."),
+        typer.Option(
+            metavar="TIME", help="How long to measure the idle power first. 0 skips this."
+        ),
     ] = "1s",
     verbose: Verbose = False,
 ) -> None:
-    """Run a command under sampling, and write its energy, tables and timeline.
+    """Run a command, and record its energy, power and clocks.
 
-    Its output, signals and exit status are passed on. The summary goes to standard error.
+    The command keeps its output, signals and exit status. The summary goes to standard error.
     """
     from heatsoak.host.launcher import first_on_node
     from heatsoak.library.command import PYTHON_IGNORES, report, sample
