@@ -84,8 +84,8 @@ def main():
                 print(f"{part:<24}{seconds:6.1f} s")
             until_measured_s = wall_s - parts["tables and report"]
             print(
-                f"{asked_s:.0f} s asked for: {wall_s / asked_s - 1:.0%} more (target {target:.0%}), "
-                f"and {until_measured_s / asked_s - 1:.0%} more until the last run ends\n"
+                f"{asked_s:.0f} s asked for: {wall_s / asked_s - 1:.0%} more (target {target:.0%}),"
+                f" and {until_measured_s / asked_s - 1:.0%} more until the last run ends\n"
             )
         if options.keep:
             shutil.copytree(campaign.folder, options.keep)
