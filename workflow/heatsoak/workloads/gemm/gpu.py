@@ -24,7 +24,7 @@ class Matrices:
     """Random A and B, to multiply into any number of results.
 
     The fast kernels need an order that fills whole 16-byte words, so odd ones are padded with
-    zeros, and lines begin every 128 bytes.
+    zeros. Rows begin every 128 bytes, unless they are shorter.
     """
 
     def __init__(self, order: int, dtype: str, stream: Stream) -> None:
@@ -33,8 +33,8 @@ class Matrices:
         self.order, self.dtype, self.stream = order, dtype, stream
         self._result_type = _RESULT_TYPES.get(dtype, dtype)
         input_bytes, output_bytes, *_ = PRECISIONS[dtype]
-        self._pitch = order + -order % (128 // input_bytes)
-        padded = order + -order % (16 // input_bytes)
+        padded, line = order + -order % (16 // input_bytes), 128 // input_bytes
+        self._pitch = padded if padded < line else order + -order % line
         count = padded * self._pitch
         self.result_bytes = count * output_bytes
         stream.gpu.require(2 * count * input_bytes + self.result_bytes + WORKSPACE_BYTES)
