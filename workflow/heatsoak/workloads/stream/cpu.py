@@ -6,11 +6,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from threading import Semaphore
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from heatsoak.devices.cpu.jit import compiled
@@ -32,11 +33,35 @@ LINE_BYTES = 64
 _PAGE_LINES = 4096 // LINE_BYTES
 _CHECKED_AT_ONCE = 2**15  # small, since each thread's malloc arena keeps this much
 _SUMMED_AT_ONCE = 8192
-_PARTS = (1, 2, 4)
-"""A thread may walk several parts of its share at once. Four give some Xeons 12% more bandwidth
-than one, and some EPYCs 11% less, so a trial decides."""
 _TRIALS = 3
-_fastest_parts: dict[object, int] = {}
+
+
+class Loop(NamedTuple):
+    """How a thread walks through arrays that exceed the caches."""
+
+    parts: int = 1
+    """It walks this many parts of its share at once."""
+    prefetch_bytes: int = 0
+
+
+_LOOPS = (Loop(1), Loop(2), Loop(2, 4096), Loop(4))
+"""Four parts give some Xeons 12% more than one, and some EPYCs 11% less. So a trial decides."""
+_fastest_loops: dict[object, Loop] = {}
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing_context: Any, x: Any, at: Any) -> Any:
+    """Into the second cache. An address beyond the array does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(x)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        read, locality, of_data = map(cgutils.int32_t, (0, 2, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, read, locality, of_data])
+
+    return types.void(x, types.intp), generate
 
 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
@@ -80,7 +105,7 @@ def _forget_memory(typing_context: Any) -> Any:
 def _kernel(code: int, out_of_cache: bool) -> Callable[..., tuple[int, int]]:
     @compiled
     def sweep(
-        gate: Array, steps: int, parts: int, out: Array, x: Array, y: Array
+        gate: Array, steps: int, parts: int, prefetch_bytes: int, out: Array, x: Array, y: Array
     ) -> tuple[int, int]:
         per_line = LINE_BYTES * 8 // np.finfo(x.dtype).bits
         padded = (x.size + per_line - 1) // per_line * per_line
@@ -89,6 +114,7 @@ def _kernel(code: int, out_of_cache: bool) -> Callable[..., tuple[int, int]]:
         # the same offset in another page.
         part = max(0, lines // (parts * _PAGE_LINES) * _PAGE_LINES - _PAGE_LINES // parts)
         part = part if out_of_cache and parts > 1 else 0
+        ahead = prefetch_bytes * per_line // LINE_BYTES
         meet(gate, 1)
         start = now_ns()
         for step in range(steps):
@@ -103,7 +129,11 @@ def _kernel(code: int, out_of_cache: bool) -> Callable[..., tuple[int, int]]:
             else:
                 for line in range(part):
                     for first in range(0, parts * part, part):
-                        _line(code, out_of_cache, out, x, y, (first + line) * per_line)
+                        at = (first + line) * per_line
+                        if ahead:
+                            _prefetch(x, at + ahead)
+                            _prefetch(y, at + ahead)
+                        _line(code, out_of_cache, out, x, y, at)
                 for line in range(parts * part, lines):
                     _line(code, out_of_cache, out, x, y, line * per_line)
             _forget_memory()
@@ -140,17 +170,17 @@ class CpuStream(Load):
         self._bounds = split(elements, team.size, self._per_line)
         self._seeds = [secrets.randbits(63) for _ in range(self._kernel.inputs)]
         self.shares = team.each(self._prepare)
-        self._parts = 1
+        self._loop = Loop()
         if out_of_cache and self._kernel.outputs:
-            if (key := (kernel, dtype, elements, cpus)) not in _fastest_parts:
-                _fastest_parts[key] = self._try_parts()
-            self._parts = _fastest_parts[key]
+            if (key := (kernel, dtype, elements, cpus)) not in _fastest_loops:
+                _fastest_loops[key] = self._try_loops()
+            self._loop = _fastest_loops[key]
         team.each(lambda rank: self.shares[rank][0].fill(np.nan))
 
-    def _try_parts(self) -> int:
-        """The number of parts that gives the quickest pass. Other load can only slow a pass."""
-        self._time(1, 1)  # it places the output's pages
-        return min((self._time(1, parts), parts) for parts in _TRIALS * _PARTS)[1]
+    def _try_loops(self) -> Loop:
+        """The one that gives the quickest pass. Other load can only slow a pass."""
+        self._time(1, Loop())  # it places the output's pages
+        return min((self._time(1, loop), loop) for loop in _TRIALS * _LOOPS)[1]
 
     def _prepare(self, rank: int) -> tuple[Array, Array, Array]:
         first, last = self._bounds[rank : rank + 2]
@@ -167,11 +197,11 @@ class CpuStream(Load):
         return arrays[0], arrays[-1]
 
     def run(self, steps: int) -> float:
-        return self._time(steps, self._parts)
+        return self._time(steps, self._loop)
 
-    def _time(self, steps: int, parts: int) -> float:
+    def _time(self, steps: int, loop: Loop) -> float:
         sweep = _kernel(self._kernel.code, self._out_of_cache)
-        return self.team.time(sweep, [(steps, parts, *share) for share in self.shares])
+        return self.team.time(sweep, [(steps, *loop, *share) for share in self.shares])
 
     def verify(self) -> None:
         few_threads = Semaphore(8)  # bounds the memory that the reference takes
@@ -200,4 +230,4 @@ class CpuStream(Load):
         outcome.columns["size"] = self._elements
         if self._kernel.outputs:
             outcome.details["stores"] = "non-temporal" if self._out_of_cache else "cached"
-            outcome.details["streams_per_array"] = self._parts
+            outcome.details["streams_per_array"], outcome.details["prefetch_bytes"] = self._loop
