@@ -1,5 +1,6 @@
 """The tournament on a simulated network, and on real ranks of this host."""
 
+import math
 import os
 import shutil
 import time
@@ -18,11 +19,13 @@ from pydantic import ValidationError
 from heatsoak.devices import mpi
 from heatsoak.errors import RankLost, Unavailable
 from heatsoak.host import group
+from heatsoak.host.cpus import Topology
 from heatsoak.measure import harness
 from heatsoak.store.outcomes import Outcome
 from heatsoak.workloads.network import schedule
 from heatsoak.workloads.network.buffers import GpuBuffer
 from heatsoak.workloads.network.model import Network
+from heatsoak.workloads.network.placement import rank_cpu
 from heatsoak.workloads.network.rank import Rank, Transfer
 from heatsoak.workloads.network.tournament import Tournament
 
@@ -66,13 +69,19 @@ class SimulatedNetwork:
     greet = transfer
 
 
-def simulate(nodes, rate, aborts=False, **keys):
+def simulate(nodes, rate, aborts=False, most_starts=math.inf, limit_s=math.inf, **keys):
     """The pairs as they are stored, by (sender, receiver, alone), and how often ranks started."""
     network = SimulatedNetwork(nodes, rate, aborts)
+
+    def start():
+        if network.starts >= most_starts:
+            raise RankLost("no port is up")
+        return network.start()
+
     times = {"link_timeout": 0.02, "duration": 0.001, "warmup": 0}
     with ExitStack() as stack:
         load = Tournament(
-            Network(size=SIZE, measure="bandwidth", **times, **keys), network.start, stack
+            Network(size=SIZE, measure="bandwidth", **times, **keys), start, stack, limit_s
         )
         load.run(1)
     pairs = {
@@ -159,6 +168,44 @@ def test_a_rank_that_shares_its_cpu_has_foreign_load(size, off_cpu, excused):
     outcomes = {node: outcome for node, (outcome,) in load.split(Outcome("")).items()}
     assert {node: x.details["foreign_load"] for node, x in outcomes.items() if x.details} == excused
     assert "foreign load" in outcomes["n2"].warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("limit", "said"), [({"most_starts": 1}, "no port is up"), ({"limit_s": 0.5}, "run's time")]
+)
+def test_a_tournament_that_cannot_go_on_keeps_its_pairs(limit, said):
+    def rate(sender, receiver, _):
+        return 0 if (sender + receiver) % 63 > 1 and abs(sender - receiver) in (7, 8) else 100
+
+    pairs, _ = simulate(64, rate, **limit)
+    assert len(pairs) == 64 * 63
+    assert having(pairs, "ok")
+    assert {abs(sender - receiver) for sender, receiver in having(pairs, "dead")} <= {7, 8}
+    assert {said in x.reason for x in pairs.values() if x.status == "not_measured"} == {True}
+
+
+@pytest.mark.parametrize(
+    ("selector", "told", "cpu"),
+    [("all", "", 2), ("all", "mlx5_0:1", 5), ("all", "eth0", 5), ("3-4", "", 4), ("0-4", "", 2)],
+)
+def test_the_rank_runs_next_to_its_port(tmp_path, monkeypatch, selector, told, cpu):
+    files = {"node/has_memory": "0-1", "node/online": "0-1"}
+    files |= {"node/node0/cpulist": "0-2", "node/node1/cpulist": "3-5"}
+    files = {f"devices/system/{name}": text for name, text in files.items()}
+    ports = {"mlx5_0": ("4: ACTIVE", 25), "mlx5_1": ("1: DOWN", 400), "mlx5_2": ("4: ACTIVE", 200)}
+    for name, (state, rate) in ports.items():
+        files[f"class/infiniband/{name}/ports/1/state"] = state
+        files[f"class/infiniband/{name}/ports/1/rate"] = f"{rate} Gb/sec (4X)"
+    files["class/net/eth0/speed"] = "400000"
+    files |= {f"bus/pci/devices/0000:0{node}:00.0/numa_node": str(node) for node in (0, 1)}
+    for name, text in files.items():
+        (path := tmp_path / "sys" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    for adapter in tmp_path.glob("sys/class/*/*"):
+        node = int(adapter.name != "mlx5_2")
+        (adapter / "device").symlink_to(tmp_path / f"sys/bus/pci/devices/0000:0{node}:00.0")
+    monkeypatch.setenv("UCX_NET_DEVICES", told)
+    assert rank_cpu(selector, None, Topology(tmp_path, frozenset(range(6)))) == [cpu]
 
 
 @pytest.mark.parametrize(

@@ -52,12 +52,15 @@ class Network(Settings, Workload):
         return _START_S + self._turns() * (self.pair_s(_USUAL_RATE) + LONG_WINDOW_S)
 
     def timeout_s(self) -> float:
-        """It allows for a slow link in every round, all retests, and several dead nodes."""
+        return 120 + self._longest_s() * (_MOST_GPUS if self.device == "gpu" else 1)
+
+    def _longest_s(self) -> float:
+        """Of a tournament with a slow link in every round, all retests, and several dead nodes."""
         turns = self._turns() + schedule.RETESTS_PER_NODE * self._nodes
         slow_s = 2 * self.pair_s(_USUAL_RATE / 10) + 5 * LONG_WINDOW_S
         restarts = min(_RESTARTS, self._turns())
         dead_s = restarts * (self.link_timeout + _START_S) + 2 * self.pair_timeout_s()
-        return 120 + (turns * slow_s + dead_s) * (_MOST_GPUS if self.device == "gpu" else 1)
+        return turns * slow_s + dead_s
 
     def cpu_request(self) -> tuple[str, int]:
         return self.cpus, 1
@@ -68,17 +71,21 @@ class Network(Settings, Workload):
                 "network needs two nodes or more; give it a target with `nodes:`, and use "
                 "`--profile slurm`"
             )
-        cpus = topology.pick(*self.cpu_request())
+        # The lane has no CPU of its own. It hears every rank, and would hold up its node's.
         if self.device == "cpu":
-            return [[group_lane(topology.model, partial(self._set_up, cpus, None), cpus)]]
+            return [[group_lane(topology.model, partial(self._set_up, None))]]
         lanes = {
-            gpu.ordinal: group_lane(gpu.model, partial(self._set_up, cpus, gpu.ordinal), cpus)
+            gpu.ordinal: group_lane(gpu.model, partial(self._set_up, gpu.ordinal))
             for gpu in gpus.select(self.device)
         }
         return [[replace(lane, columns={"rail": rail})] for rail, lane in lanes.items()]
 
-    def _set_up(self, cpus: tuple[int, ...], gpu: int | None, stack: ExitStack) -> Load:
+    def _set_up(self, gpu: int | None, stack: ExitStack) -> Load:
+        from heatsoak.workloads.network.placement import rank_cpu
         from heatsoak.workloads.network.rank import Rank
         from heatsoak.workloads.network.tournament import Tournament
 
-        return Tournament(self, partial(group.started, partial(Rank, self, gpu), cpus=cpus), stack)
+        cpus = partial(rank_cpu, self.cpus, gpu)
+        start = partial(group.started, partial(Rank, self, gpu), cpus=cpus)
+        # It stops by itself, since a run that times out loses all its pairs.
+        return Tournament(self, start, stack, 0.9 * self.across(len(group.nodes()))._longest_s())

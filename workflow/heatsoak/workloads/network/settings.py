@@ -37,7 +37,8 @@ class Settings(Model):
     """The memory that holds the messages: `cpu`, `gpu:N`, or `gpu` for each GPU number in turn. GPU
     memory needs a GPU-aware MPI."""
     cpus: Cpus = "all"
-    """A set of CPUs, such as `numa:1`. Each node's rank runs on the first of them."""
+    """A set of CPUs, such as `numa:1`. Each node's rank runs on one of them, next to its port or
+    GPU if it can."""
     partners: Annotated[int | Literal["all"], word_or_count("all")] = "all"
     """The number of other nodes that each node is paired with, chosen at random. At least 2."""
     duration: Duration = 0.05

@@ -1,5 +1,6 @@
 """Plays the rounds on a group of ranks, and keeps a dead link from stopping the rest."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -35,7 +36,11 @@ class Tournament(Load):
         settings: Settings,
         start: Callable[[], AbstractContextManager[Group[Rank]]],
         stack: ExitStack,
+        limit_s: float = math.inf,
     ) -> None:
+        self._deadline = time.monotonic() + limit_s
+        self._ended = ""
+        """Why no more pairs can be played."""
         self._settings, self._start = settings, start
         self._running = stack.enter_context(ExitStack())
         self._group: Group[Rank] | None = None
@@ -110,10 +115,11 @@ class Tournament(Load):
         settings = self._settings
         greeted, silent = self._ask("greet", routes, settings.link_timeout)
         measured, broken = self._ask("transfer", list(greeted), settings.pair_timeout_s())
-        found = {route: self._result(route, *ends) for route, ends in measured.items()}
+        found = {route: self._untried(route, self._ended) for route in routes if self._ended}
+        found |= {route: self._result(route, *ends) for route, ends in measured.items()}
         for route, reason in (silent | broken).items():
             found[route] = Pair(self._names[route[1]], "dead", reason=reason)
-        for route in routes:
+        for route in (*measured, *silent, *broken):
             for node, partner in route, route[::-1]:
                 if route in measured:
                     self._off_cpu[node].append(measured[route][route.index(node)].off_cpu)
@@ -127,7 +133,7 @@ class Tournament(Load):
         self, method: str, routes: list[Route], timeout_s: float
     ) -> tuple[dict[Route, list[Any]], dict[Route, str]]:
         """Call both ends of each route. Returns their answers, and why the other routes failed."""
-        if not routes:
+        if not (routes and self._can_go_on()):
             return {}, {}
         calls = {sender: methodcaller(method, receiver, True) for sender, receiver in routes}
         calls |= {receiver: methodcaller(method, sender, False) for sender, receiver in routes}
@@ -153,6 +159,17 @@ class Tournament(Load):
             done |= more_done
             failed |= more_failed
         return done, failed
+
+    def _can_go_on(self) -> bool:
+        """If not, the pairs so far still count, and the dead ones among them say why."""
+        if time.monotonic() > self._deadline:
+            self._ended = self._ended or "dead and slow links had used up the run's time"
+        if not self._ended:
+            try:
+                self._ranks()
+            except HeatsoakError as error:
+                self._ended = f"the ranks did not start again after a dead pair: {error}"
+        return not self._ended
 
     def _ranks(self) -> Group[Rank]:
         self._group = self._group or self._running.enter_context(self._start())
