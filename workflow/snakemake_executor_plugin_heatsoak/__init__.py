@@ -11,10 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-# These three are no public interface. They give a rule's resources the meaning that the official
-# Slurm plugin documents.
-from snakemake_executor_plugin_slurm.submit_string import get_submit_command
-from snakemake_executor_plugin_slurm.utils import get_job_wildcards, set_gres_string
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
@@ -113,6 +109,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
 
 
 def _submission(job: Any, command_on_node: str) -> "Submission":
+    from heatsoak.pipeline import snakemake_internals
     from heatsoak.plan.jobs import job_of_marker, label_of
     from heatsoak.plan.slurm.monitor import Submission
     from heatsoak.plan.slurm.queue import LOGS, log_folder
@@ -123,19 +120,11 @@ def _submission(job: Any, command_on_node: str) -> "Submission":
         # By default squeue shows eight characters, so the node or the experiment comes first.
         title, folder = f"{label_of(name)}.{campaign.folder.name}", log_folder(campaign, name)
     else:
-        wildcards = get_job_wildcards(job)
+        wildcards = snakemake_internals.job_wildcards(job)
         title = f"{job.name}.{wildcards}" if wildcards else job.name
         folder = LOGS / f"rule_{job.name}" / str(job.jobid)
+    sbatch, *flags = snakemake_internals.sbatch_command(job, title, folder / "%j.log")
     account, partition, qos = map(job.resources.get, ("slurm_account", "slurm_partition", "qos"))
-    parameters = {
-        "run_uuid": title,
-        "comment_str": f"rule_{job.name}",
-        "slurm_logfile": folder / "%j.log",
-        "account": shlex.quote(f"--account={account}") if account else "",
-        "partition": shlex.quote(f"--partition={partition}") if partition else "",
-        "workdir": Path.cwd(),
-    }
-    sbatch, *flags = shlex.split(get_submit_command(job, parameters) + set_gres_string(job))
     return Submission(
         folder,
         measures,

@@ -1,11 +1,11 @@
-"""All that the pipeline does to Snakemake's `workflow` object and logger, neither of them public.
+"""All that heatsoak uses of Snakemake and of its Slurm plugin, and that is not public.
 
-Check this file against Snakemake's source before the pinned version is raised, and the executor
-plugin's imports against the source of the Slurm plugin.
+Check this file against their source before a pinned version is raised.
 """
 
 import logging
 import os
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,8 @@ from typing import Any
 from snakemake.common import NOTHING_TO_BE_DONE_MSG
 from snakemake.logging import logger
 from snakemake.settings.enums import Quietness
+from snakemake_executor_plugin_slurm.submit_string import get_submit_command
+from snakemake_executor_plugin_slurm.utils import get_job_wildcards, set_gres_string
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 from snakemake_interface_logger_plugins.common import LogEvent
 
@@ -208,3 +210,22 @@ class Snakemake:
         """Whether another Snakemake is making this file, or was killed while it did."""
         locks = Path(".snakemake/locks").glob("*")
         return any(str(output) in path.read_text().splitlines() for path in locks)
+
+
+def job_wildcards(job: Any) -> str:
+    """As the Slurm plugin puts them in a job's name."""
+    return str(get_job_wildcards(job))
+
+
+def sbatch_command(job: Any, title: str, log: Path) -> list[str]:
+    """It gives the rule's resources the meaning that the Slurm plugin documents."""
+    account, partition = map(job.resources.get, ("slurm_account", "slurm_partition"))
+    parameters = {
+        "run_uuid": title,
+        "comment_str": f"rule_{job.name}",
+        "slurm_logfile": log,
+        "account": shlex.quote(f"--account={account}") if account else "",
+        "partition": shlex.quote(f"--partition={partition}") if partition else "",
+        "workdir": Path.cwd(),
+    }
+    return shlex.split(get_submit_command(job, parameters) + set_gres_string(job))
