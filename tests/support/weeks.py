@@ -40,20 +40,30 @@ class Year:
         host = np.arange(self.devices) // self.per_host
         return changes.find([changes.Like(each[:, :weeks], host) for each in results], 0.02)
 
-    def alarm(self, results, weeks=WEEKS):
-        found = self.courses(results, weeks)
-        return any(x.verdict in ("worse", "better") for metric in found for x in metric)
+    def alarm(self, results, weeks=WEEKS, suspects=None):
+        """Only the devices that a step, slope or outlier fits best are judged, to save time."""
+        for metric in self.courses(results, weeks):
+            whiten, shapes, _ = changes._whitened(tuple(range(weeks)), weeks, metric.drift.wander)
+            lengths = np.linalg.norm(shapes, axis=0) + 1e-9
+            fits = np.abs(metric.own @ (whiten.T @ shapes / lengths)).max(axis=1)
+            if any(metric[x].verdict in ("worse", "better") for x in np.argsort(-fits)[:suspects]):
+                return True
+        return False
 
     def steps_found(self, random, week, count):
         """For each of `count` devices that lose 5%: whether the third campaign dates the loss."""
         results = self.results(random)
         results[0, : count * self.per_host, week:] += np.log(0.95)
-        found = self.courses(results, week + 3)[0][: count * self.per_host : self.per_host]
+        found = self._first(results, week + 3, count)
         return [x.verdict == "worse" and abs(x.since - week) <= 1 for x in found]
 
     def declines_found(self, random, loss, count):
         """The same for devices that lose this share evenly over the year, at its end."""
         results = self.results(random)
         results[0, : count * self.per_host] += np.linspace(0, np.log1p(-loss), WEEKS)
-        found = self.courses(results)[0][: count * self.per_host : self.per_host]
-        return [x.verdict == "worse" for x in found]
+        return [x.verdict == "worse" for x in self._first(results, WEEKS, count)]
+
+    def _first(self, results, weeks, count):
+        """The courses of one device on each of the first hosts."""
+        metric = self.courses(results, weeks)[0]
+        return [metric[host * self.per_host] for host in range(count)]

@@ -72,47 +72,58 @@ class _Fit(NamedTuple):
     """Twice its negative log-likelihood, and a price for each shape."""
 
 
-def find(groups: Sequence[Like], min_effect: float, drift: float = DRIFT) -> list[list[Course]]:
+def find(groups: Sequence[Like], min_effect: float, drift: float = DRIFT) -> list["Courses"]:
     """For each group, each device's course. Each device must have a result."""
     series = sum(len(like.results) for like in groups)
-    return [list(_courses(like, min_effect, drift, series, len(groups))) for like in groups]
+    return [Courses(like, min_effect, drift, series, len(groups)) for like in groups]
 
 
-def _courses(
-    like: Like, min_effect: float, assumed: float, series: int, groups: int
-) -> Iterator[Course]:
-    from scipy import special
+class Courses:
+    """What like devices show together. A device's course is fitted when it is asked for."""
 
-    gains = like.results * (1 if like.higher else -1)
-    count, measured = gains.shape[1], np.isfinite(gains)
-    hosts = np.array([len(set(like.host[column])) for column in measured.T])
-    shared = drifts.shared(gains, hosts)
-    drift = drifts.learn(gains - shared, int(hosts.max()), assumed**2 + like.noise + drifts.TINY)
+    def __init__(
+        self, like: Like, min_effect: float, assumed: float, series: int, groups: int
+    ) -> None:
+        self._higher, self._min_effect, self._series = like.higher, min_effect, series
+        self._gains = gains = like.results * (1 if like.higher else -1)
+        count = gains.shape[1]
+        hosts = np.array([np.count_nonzero(np.bincount(like.host, x)) for x in np.isfinite(gains).T])
+        self._hosts, shared = int(hosts.max()), drifts.shared(gains, hosts)
+        self.own = gains - shared
+        """Without the drift that the fleet shares."""
+        self.drift = drifts.learn(self.own, self._hosts, assumed**2 + like.noise + drifts.TINY)
 
-    # What the fleet has in common is a series too. Its lasting changes count for each device.
-    fleet_shapes, fleet_level, shared_drift = list[int](), np.zeros(count), 0.0
-    if shared.any():
-        least = max(drift.variance, assumed**2 / 4)
-        prior = Drift(least, 0, least, _SHARED_WANDER)
-        fit = _best_fit(np.where(hosts >= drifts.FLEET, shared, np.nan), prior, groups, False)
-        level, squares, df = _levels(shared[fit.campaigns], fit.campaigns, fit.shapes, count)
-        shared_drift = _enlarged(*prior.given(squares, df))
-        if np.ptp(level) > np.log1p(min_effect):
-            fleet_shapes = fit.shapes
-            fleet_level = np.interp(np.arange(count), fit.campaigns, level)
+        # What the fleet has in common is a series too. Its lasting changes count for each device.
+        self._fleet_shapes, self._fleet_level = list[int](), np.zeros(count)
+        self._shared_drift = 0.0
+        if shared.any():
+            least = max(self.drift.variance, assumed**2 / 4)
+            prior = Drift(least, 0, least, _SHARED_WANDER)
+            fit = _best_fit(np.where(hosts >= drifts.FLEET, shared, np.nan), prior, groups, False)
+            level, squares, df = _levels(shared[fit.campaigns], fit.campaigns, fit.shapes, count)
+            self._shared_drift = _enlarged(*prior.given(squares, df))
+            if np.ptp(level) > np.log1p(min_effect):
+                self._fleet_shapes = fit.shapes
+                self._fleet_level = np.interp(np.arange(count), fit.campaigns, level)
 
-    # About its level a series varies more than from one campaign to the next, if it wanders.
-    lags = np.arange(1.0, max(2, count))
-    spread = np.average(drift.wander.variogram(lags), weights=lags[::-1])
-    about_level = drift._replace(variance=drift.variance * float(spread))
-    clear = -special.ndtri(FALSE_DEVICES / series)
-    for gain in gains:
-        own = gain - shared
-        fit = _best_fit(own, drift, series, hosts.max() >= _WANDER_KNOWN)
-        _, squares, df = _levels(own[fit.campaigns], fit.campaigns, fit.shapes, count)
-        fit = fit._replace(shapes=sorted({*fit.shapes, *fleet_shapes}))
-        course = _judge(gain, own + fleet_level, fit, min_effect, like.higher, clear)
-        yield Course(*course, _enlarged(*about_level.given(squares, df)), shared_drift)
+        # About its level a series varies more than from one campaign to the next, if it wanders.
+        lags = np.arange(1.0, max(2, count))
+        spread = np.average(self.drift.wander.variogram(lags), weights=lags[::-1])
+        self._about_level = self.drift._replace(variance=self.drift.variance * float(spread))
+
+    def __iter__(self) -> Iterator[Course]:
+        return (self[device] for device in range(len(self.own)))
+
+    def __getitem__(self, device: int) -> Course:
+        from scipy import special
+
+        own, gain = self.own[device], self._gains[device]
+        fit = _best_fit(own, self.drift, self._series, self._hosts >= _WANDER_KNOWN)
+        _, squares, df = _levels(own[fit.campaigns], fit.campaigns, fit.shapes, len(own))
+        fit = fit._replace(shapes=sorted({*fit.shapes, *self._fleet_shapes}))
+        clear = -special.ndtri(FALSE_DEVICES / self._series)
+        course = _judge(gain, own + self._fleet_level, fit, self._min_effect, self._higher, clear)
+        return Course(*course, _enlarged(*self._about_level.given(squares, df)), self._shared_drift)
 
 
 def _enlarged(variance: float, df: float) -> float:

@@ -4,7 +4,7 @@ Each array of results has a row for each device and a column for each campaign. 
 logarithms, and NaN where there is no result.
 """
 
-from itertools import product
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,13 @@ class Wander(NamedTuple):
         return np.asarray((1 - self.share) * (lag > 0) + self.share * slow)
 
 
+_WANDERS = [
+    Wander(share, memory)
+    for share in (0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.5, 0.7, 0.85, 1)
+    for memory in (0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+]
+
+
 class Drift(NamedTuple):
     """What is known of a series' drift before its own past is used."""
 
@@ -69,28 +76,34 @@ def shared(results: Array, hosts_measured: Array) -> Array:
     own = results[:, known]
     own = own[np.isfinite(own).any(axis=1)]
     common = np.zeros(known.sum())
-    for _ in range(
-        3
-    ):  # devices come and go, so their levels and the campaigns' depend on each other
-        common = np.nanmedian(own - np.nanmedian(own - common, axis=1, keepdims=True), axis=0)
+    # Devices come and go, so their levels and the campaigns' depend on each other.
+    for _ in range(3):
+        common = _medians(own.T - _medians(own - common))
     level[known] = common
     return np.asarray(pd.Series(level).where(known).ffill().bfill(), np.float64)
+
+
+def _medians(rows: Array) -> Array:
+    """Of each row, without its NaN. On short rows, NumPy's own takes many times as long."""
+    ordered, count, each = np.sort(rows), np.isfinite(rows).sum(axis=1), np.arange(len(rows))
+    return np.asarray(ordered[each, (count - 1) // 2] + ordered[each, count // 2]) / 2
 
 
 def learn(results: Array, hosts: int, assumed: float) -> Drift:
     """From the differences between successive results of like devices, without the large ones."""
     from scipy import special
 
-    squares = pd.DataFrame(results).ffill(axis=1).shift(axis=1).rsub(results) ** 2 / 2
-    squares = squares[squares.count(axis=1) > 0]
-    if len(squares) < 2 or (count := squares.count(axis=1)).sum() * hosts / len(results) < 4:
+    squares = (results[:, 1:] - pd.DataFrame(results.T).ffill().to_numpy().T[:, :-1]) ** 2 / 2
+    squares = squares[np.isfinite(squares).any(axis=1)]
+    count = np.isfinite(squares).sum(axis=1)
+    if len(squares) < 2 or count.sum() * hosts / len(results) < 4:
         return Drift(assumed, 0, assumed)
     usual = max(TINY, np.nanmedian(squares) / _MEDIAN_SQUARE)
-    own_usual = (squares.median(axis=1) / _MEDIAN_SQUARE).where(count >= 5, 0).clip(lower=usual)
-    squares = squares.where(squares.le(3.5**2 * own_usual, axis=0))
-    squares = squares[squares.count(axis=1) > 0]
+    own_usual = np.fmax(np.where(count >= 5, _medians(squares) / _MEDIAN_SQUARE, 0), usual)
+    small = squares <= 3.5**2 * own_usual[:, None]
+    squares, small = squares[small.any(axis=1)], small[small.any(axis=1)]
     # Successive differences overlap, so each is worth two thirds of a result.
-    own, df = squares.mean(axis=1).to_numpy(), (2 * squares.count(axis=1).to_numpy() + 1) / 3
+    own, df = squares.mean(axis=1, where=small), (2 * small.sum(axis=1) + 1) / 3
     # Results that are rounded may not differ at all.
     logs = np.log(np.fmax(own, own.mean() * 1e-4 + TINY))
     # The more the devices' variances differ beyond chance, the less each says about another.
@@ -110,15 +123,15 @@ def _wander(results: Array) -> Wander:
         squares = (results[:, lag:] - results[:, :-lag]) ** 2
         if len(squares := squares[np.isfinite(squares)]) >= FLEET:
             lags.append(lag)
-            medians.append(max(TINY, np.median(squares)))
+            medians.append(max(TINY, np.sort(squares)[len(squares) // 2]))
             counts.append(len(squares) / lag)
     if len(lags) < 2:
         return Wander()
+    errors = np.log(np.array(medians) / _variograms()[:, lags])
+    errors -= np.average(errors, axis=1, weights=counts, keepdims=True)
+    return _WANDERS[int(np.argmin(errors**2 @ counts))]
 
-    def misfit(wander: Wander) -> float:
-        errors = np.log(np.array(medians) / wander.variogram(np.array(lags, float)))
-        return float(np.cov(errors, aweights=counts, ddof=0))
 
-    shares = (0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.5, 0.7, 0.85, 1)
-    memories = (0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-    return min(map(Wander._make, product(shares, memories)), key=misfit)
+@cache
+def _variograms() -> Array:
+    return np.array([each.variogram(np.arange(_LONGEST_LAG + 1.0)) for each in _WANDERS])
