@@ -1,6 +1,6 @@
 """How well and how fast `heatsoak history` finds changes in 52 weeks of 512 devices.
 
-    python benchmarks/history.py [--years 40] [--points 1] [--repeats 3] [--folder DIR]
+    python benchmarks/history.py [--years 200] [--points 1] [--repeats 3] [--folder DIR]
 
 Each device drifts by 1%. It exits 1 if a target is missed:
 
@@ -42,7 +42,9 @@ YEARS = {
 
 
 def step(year: Year, week: int) -> list[bool]:
-    return year.steps_found(np.random.default_rng([0, week]), week, 8)
+    return [
+        x for n in range(4) for x in year.steps_found(np.random.default_rng([0, week, n]), week, 8)
+    ]
 
 
 def decline(year: Year, seed: int) -> list[bool]:
@@ -51,7 +53,7 @@ def decline(year: Year, seed: int) -> list[bool]:
 
 def false_alarm(year: Year, seed: int) -> bool:
     results = year.results(np.random.default_rng([2, seed]))
-    return any(year.alarm(results, weeks) for weeks in range(2, WEEKS + 1))
+    return any(year.alarm(results, weeks, suspects=2) for weeks in range(2, WEEKS + 1))
 
 
 def simulate(pool: Executor, years: int) -> bool:
@@ -60,7 +62,7 @@ def simulate(pool: Executor, years: int) -> bool:
     for name, year in YEARS.items():
         steps = np.mean(list(pool.map(partial(step, year), range(4, WEEKS - 2))))
         declines = np.mean(list(pool.map(partial(decline, year), range(12))))
-        alarms = sum(pool.map(partial(false_alarm, year), range(years)))
+        alarms = sum(pool.map(partial(false_alarm, year), range(years), chunksize=10))
         print(f"{name:<36}{steps:10.1%}{declines:14.1%}{f'{alarms} of {years}':>16}", flush=True)
         met &= steps >= 0.95 and declines >= 0.95 and alarms <= 0.05 * years
     return met
@@ -101,7 +103,7 @@ def time_the_command(pool: Executor, folder: Path, points: int, repeats: int) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--years", type=int, default=40, help="0 leaves the simulation out")
+    parser.add_argument("--years", type=int, default=200, help="0 leaves the simulation out")
     parser.add_argument("--points", type=int, default=1, help="0 leaves the command out")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="keep the campaigns here, and use them again")

@@ -41,7 +41,7 @@ class Year:
         return changes.find([changes.Like(each[:, :weeks], host) for each in results], 0.02)
 
     def alarm(self, results, weeks=WEEKS, suspects=None):
-        """Only the devices that a step, slope or outlier fits best are judged, to save time."""
+        """It may judge only the `suspects` that a step, slope or outlier fits best."""
         for metric in self.courses(results, weeks):
             whiten, shapes, _ = changes._whitened(tuple(range(weeks)), weeks, metric.drift.wander)
             lengths = np.linalg.norm(shapes, axis=0) + 1e-9

@@ -65,7 +65,7 @@ def test_a_loss_in_much_of_the_fleet_names_only_the_devices_that_have_it(share, 
     year = Year(devices=200)
     results, count = year.results(np.random.default_rng(0)), int(200 * share)
     results[0, :count, 20:] += np.log(0.92)
-    [found] = year.courses(results, 20 + weeks)
+    found = list(year.courses(results, 20 + weeks)[0])
     assert {(x.verdict, x.since) for x in found[:count]} == {("worse", 20)}
     assert np.mean([x.after / x.before for x in found[:count]]) == pytest.approx(0.92, abs=0.003)
     assert {x.verdict for x in found[count:]} <= {"same", "inconclusive"}
@@ -78,3 +78,23 @@ def test_a_noisy_device_among_quiet_ones_is_held_against_its_own_drift():
     [found] = year.courses(results)
     assert not year.alarm(results)
     assert [x.drift for x in found] == pytest.approx(4 * [0.055] + 60 * [0.0105], rel=0.25)
+
+
+@pytest.mark.parametrize("levels", [[1, 0.85], 4 * [1] + 3 * [0.9]])
+def test_a_large_loss_on_a_lone_node_needs_no_long_past(levels):
+    quiet = changes.Like(np.zeros((4, len(levels))), np.zeros(4, int))
+    slow = quiet._replace(results=np.log([levels, *3 * [np.ones(len(levels))]]))
+    assert changes.find([slow, *9 * [quiet]], 0.02)[0][0].verdict == "worse"
+
+
+@pytest.mark.parametrize(
+    ("counts", "verdict", "since"),
+    [
+        ([0, 9, 0, 0, 0, 0, 5, 5], "worse", 6),
+        ([0, 9, 0, 0, 0, 0, 0, 0], "same", None),
+        ([0, 2, 1, 0, 3, 0, 0, 1], "inconclusive", None),
+    ],
+)
+def test_errors_that_come_back_are_worse(counts, verdict, since):
+    found = changes.of_counts(np.array(counts, float), 0.02)
+    assert (found.verdict, found.since) == (verdict, since)

@@ -285,3 +285,51 @@ def test_a_path_between_hosts_is_followed_in_folders_and_in_joined_tables(tmp_pa
     for given in (tmp_path, joined):
         found = history(given)[1][["host", "metric", "verdict", "since"]].to_numpy().tolist()
         assert found == [["n2", "lowest_bandwidth", "worse", "c"]]
+
+
+def log_of(folder, **columns):
+    """Twelve weeks of two hosts, as a user's file. The first host loses 20% in the tenth."""
+    rows = [
+        {key: cell(week, host) for key, cell in columns.items()}
+        | {"host": f"n{host}", "device_id": "cpu", "metric": "flops"}
+        | {"value": 40 if week >= 10 and not host else 50}
+        for week in range(1, 13)
+        for host in (0, 1)
+    ]
+    return pd.DataFrame(rows), folder / "log.csv"
+
+
+@pytest.mark.parametrize(
+    ("name", "order"),
+    [
+        ("week-{}".format, lambda rows: rows.sort_values("campaign")),
+        ("week-{}".format, lambda rows: rows[::-1]),
+        ("run 2026-03-{:02}".format, lambda rows: rows[::-1]),
+        (lambda week: f"week-{(week + 46) % 52 + 1}", lambda rows: rows),
+    ],
+    ids=["as a shell sorts", "newest first", "dated names", "over the new year"],
+)
+def test_campaigns_without_a_date_go_by_their_names(tmp_path, name, order):
+    rows, path = log_of(tmp_path, campaign=lambda week, _: name(week))
+    order(rows).to_csv(path, index=False)
+    status, found = history(path)
+    assert (status, list(found.verdict), list(found.since)) == (1, ["worse"], [name(10)])
+
+
+def test_one_missing_date_does_not_turn_a_history_round(tmp_path):
+    rows, path = log_of(
+        tmp_path,
+        campaign=lambda week, _: f"w{week}",
+        started=lambda week, _: f"2026-03-{week:02}" if week != 3 else "",
+    )
+    rows[::-1].to_csv(path, index=False)
+    done = heatsoak("history", path)
+    assert (done.status, "there is no date in w3" in done.err) == (2, True)
+
+
+def test_a_check_that_passes_midnight_is_one_campaign(tmp_path):
+    night = pd.Timestamp("2026-01-01 23:50")
+    rows, path = log_of(tmp_path, started=lambda week, host: night + timedelta(week, 3600 * host))
+    rows.to_csv(path, index=False)
+    _, found = history(path)
+    assert (list(found.verdict), list(found.since)) == (["worse"], ["2026-01-11"])

@@ -14,6 +14,7 @@ from heatsoak.verdicts.csv import campaign_table, columns, pair_rows, reader, us
 
 log = logging.getLogger(__name__)
 _DATES = ("started", "date", "timestamp")
+_LONGEST_PAUSE = pd.Timedelta(hours=3)
 _RESULT = ["experiment", "point", *DEVICE, "peer", "case", "metric", "repeat"]
 
 
@@ -35,7 +36,7 @@ def campaigns(
     if named:
         names = file.cells[named].agg("-".join, axis=1) if named[1:] else file.cells[named[0]]
     elif alone and dates is not None:
-        names = dates.dt.strftime("%Y-%m-%d").fillna("")
+        names = _days(dates)
     else:
         own = path.absolute()
         in_campaign = own.parent.name == "tables" and campaign_table.is_one(file)
@@ -69,6 +70,16 @@ def _dates(file: reader.CsvFile, name: str) -> "pd.Series[pd.Timestamp]":
             f"2026-03-01T12:00; write it so, or pass --column ignore={name}",
         )
     return dates
+
+
+def _days(dates: "pd.Series[pd.Timestamp]") -> "pd.Series[str]":
+    """The day of each row. A check that goes on past midnight keeps the day that it began on."""
+    times = dates.dropna().drop_duplicates().sort_values()
+    session = (times.diff() > _LONGEST_PAUSE).cumsum()
+    began = times.groupby(session).transform("first")
+    whole = times.groupby(session).transform("last") - began < pd.Timedelta(days=1)
+    days = began.where(whole, times).dt.strftime("%Y-%m-%d")
+    return dates.map(days.set_axis(times)).fillna("")
 
 
 def _without_runs(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:

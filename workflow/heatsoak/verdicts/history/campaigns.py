@@ -1,10 +1,12 @@
 """The campaigns that were given, each once and in the order of time."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise, zip_longest
+from operator import itemgetter
 from pathlib import Path
 
 import pandas as pd
@@ -40,13 +42,43 @@ def read(
         for part in joined.campaigns(path, roles, directions, alone=len(each) == 1):
             found.append(of_tables(part.name, path, part.started, part.tables))
             _limit(len(found))
-    found = _named_once(found)
-    if undated := [x.name for x in found if x.started is None]:
-        log.warning(
-            "Taken in the order given, as there is no date in %s.", display.listing(undated)
+    return _in_order(_named_once(found))
+
+
+def _in_order(found: list[Snapshot]) -> list[Snapshot]:
+    dates = [x.started or _date_in(x.name) for x in found]
+    known = [date for date in dates if date]
+    if len(known) == len(found):
+        return [x for _, x in sorted(zip(known, found, strict=True), key=itemgetter(0))]
+    undated = display.listing([x.name for x, date in zip(found, dates, strict=True) if not date])
+    if known != sorted(known):
+        raise HeatsoakError(
+            f"there is no date in {undated}, and the other campaigns are not in the order of "
+            "theirs; add the date, or give the oldest first"
         )
-        return found
-    return sorted(found, key=lambda x: x.started or pd.Timestamp.min)
+    by_number = not known and _numbered_out_of_order([x.name for x in found])
+    order = "of their numbers" if by_number else "given"
+    log.warning("Taken in the order %s, as there is no date in %s.", order, undated)
+    return sorted(found, key=lambda x: display.natural(x.name)) if by_number else found
+
+
+def _date_in(name: str) -> pd.Timestamp | None:
+    dated = re.search(r"\d{4}-\d\d-\d\d", name)
+    date = pd.to_datetime(dated[0], utc=True, errors="coerce") if dated else pd.NaT
+    return date if pd.notna(date) else None
+
+
+def _numbered_out_of_order(names: list[str]) -> bool:
+    """Whether they differ in one number, and nobody chose their order.
+
+    A shell puts week-10 before week-2. But one step back may be meant, as from week 52 to week 1.
+    """
+    parts = zip_longest(*(re.split(r"(\d+)", name) for name in names), fillvalue="")
+    differing = [each for each in parts if len(set(each)) > 1]
+    if len(differing) != 1 or not all(map(str.isdecimal, differing[0])):
+        return False
+    steps_back = sum(int(a) > int(b) for a, b in pairwise(differing[0]))
+    return steps_back > (0 if names == sorted(names) else 1)
 
 
 def _limit(count: int) -> None:

@@ -12,17 +12,27 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from heatsoak.verdicts.compare.significance import DRIFT, FALSE_DEVICES, Array, Indices, Verdict
+from heatsoak.verdicts.compare.significance import (
+    DRIFT,
+    FALSE_DEVICES,
+    LEAST_UNPAIRED_LOSS,
+    Array,
+    Indices,
+    Verdict,
+)
 from heatsoak.verdicts.history import drift as drifts
 from heatsoak.verdicts.history.drift import Drift, Wander
 
-FALSE_ALARMS = 0.02
-"""The chance in a year of weekly checks that any device is named, and again that a fleet is."""
 LASTING = 3
 """A level that held for this many campaigns is one that the device should keep."""
-_LOOKS = 8  # 52 weekly checks share most of their results, and count as this many
+# The chance that drift alone passes one test, times the number of series. With these, a steady
+# fleet that is checked every week raises a false alarm in under 5% of years.
+_ANY_DATE = 1e-3  # shared among the dates at which a change may have begun
+_JUST_LASTED = 4e-4  # for a step that has lasted for just LASTING campaigns, to find it soon
+_GAIN_RARER = 10  # to miss a gain costs little
 _SUSPECT = 0.05  # a change this large is never called the same
 _FEW_DF = 4  # with fewer, nor is any change beyond the minimum effect
+_GROSS = -np.log1p(-LEAST_UNPAIRED_LOSS)
 _MOST_SHAPES = 8
 _PRICE = 16  # in squared standard errors: about what makes a shape significant
 _SHARED_WANDER = Wander(0.05)  # little, since a lasting shift of a whole fleet is worth knowing
@@ -87,7 +97,9 @@ class Courses:
         self._higher, self._min_effect, self._series = like.higher, min_effect, series
         self._gains = gains = like.results * (1 if like.higher else -1)
         count = gains.shape[1]
-        hosts = np.array([np.count_nonzero(np.bincount(like.host, x)) for x in np.isfinite(gains).T])
+        hosts = np.array(
+            [np.count_nonzero(np.bincount(like.host, x)) for x in np.isfinite(gains).T]
+        )
         self._hosts, shared = int(hosts.max()), drifts.shared(gains, hosts)
         self.own = gains - shared
         """Without the drift that the fleet shares."""
@@ -177,10 +189,27 @@ def _fit(series: Array, drift: Drift, tests: int, outliers: bool = True) -> _Fit
         rest = values - shapes[:, chosen] @ sizes
         variance, df = drift.given(float(rest @ rest), free - len(chosen))
         t = np.abs(sizes) / np.sqrt(variance * (inverse**2).sum(axis=1))
-        if not chosen or 2 * special.stdtr(df, -t.min()) < FALSE_ALARMS / (tests * free * _LOOKS):
+        least, own_df = t.min(initial=np.inf), free - len(chosen)
+        chance = special.stdtr(df, -least)
+        # A few results say little about a drift. But if they are quiet, or the change is gross,
+        # the assumed drift can be taken as known.
+        quiet = own_df >= 2 and rest @ rest / own_df < drift.assumed / 4
+        if variance < 1.01 * drift.assumed and (quiet or np.all(np.abs(sizes) > _GROSS)):
+            chance = min(chance, special.ndtr(-least * np.sqrt(variance / drift.assumed)))
+        if chance * tests < _allowed(chosen, sizes, campaigns):
             cost = rest @ rest / variance + free * np.log(variance) + volume + _PRICE * len(chosen)
             return _Fit(campaigns, whiten, chosen, variance, free + drift.df, cost)
         del chosen[t.argmin()]
+
+
+def _allowed(shapes: list[int], sizes: Array, campaigns: Indices) -> float:
+    """The significance level for these shapes, if there were only one series."""
+    level = _ANY_DATE / max(1, len(campaigns) - 1)
+    if len(shapes) != 1:
+        return level
+    if len(campaigns) > LASTING and campaigns[-LASTING - 1] < shapes[0] <= campaigns[-LASTING]:
+        level = max(level, _JUST_LASTED)
+    return level / _GAIN_RARER if sizes[0] > 0 else level
 
 
 def _candidates(values: Array, shapes: Array, drift: Drift, outliers: bool) -> list[int]:
@@ -287,13 +316,15 @@ def _t(series: Array, fit: _Fit, start: int) -> float:
 def of_counts(values: Array, min_effect: float) -> Course:
     """For a series that touches zero and has no logarithm, such as errors. Less is better.
 
-    It is worse from the first campaign on after which all results exceed all earlier ones.
+    It is worse from the first campaign on after which all results exceed all earlier ones. Rare
+    bad campaigns in the past do not count, so errors that come back are worse again.
     """
     campaigns = np.flatnonzero(np.isfinite(values))
     own, unknown = values[campaigns], np.full(len(values), np.nan)
     for at in range(1, len(own)):
-        if own[at:].min() > (most := own[:at].max()) + min_effect * abs(most):
-            before, after = own[:at].mean(), own[at:].mean()
+        earlier = own[:at] if np.mean(own[:at] == 0) < 0.8 else np.zeros(1)
+        if own[at:].min() > (most := earlier.max()) + min_effect * abs(most):
+            before, after = earlier.mean(), own[at:].mean()
             return Course("worse", before, after, int(campaigns[at]), False, unknown, np.nan, 0.0)
     usual = np.median(own[:-1] if len(own) > 1 else own)
     verdict: Verdict = "inconclusive" if own[-1] > usual + min_effect * abs(usual) else "same"

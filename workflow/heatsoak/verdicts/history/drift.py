@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from heatsoak.verdicts.compare.significance import Array
+from heatsoak.verdicts.compare.significance import Array, Indices
 
 FLEET = 8
 """From this many hosts on, what they share and how slowly they wander can be measured."""
@@ -68,7 +68,7 @@ class Drift(NamedTuple):
         return max(TINY, (squares + borrowed * self.variance + filled * assumed) / total), total
 
 
-def shared(results: Array, hosts_measured: Array) -> Array:
+def shared(results: Array, hosts_measured: Indices) -> Array:
     """Each campaign's level in common, by median polish. Zero throughout for too few hosts."""
     level, known = np.zeros(results.shape[1]), hosts_measured >= FLEET
     if known.sum() < 2:
@@ -86,7 +86,7 @@ def shared(results: Array, hosts_measured: Array) -> Array:
 def _medians(rows: Array) -> Array:
     """Of each row, without its NaN. On short rows, NumPy's own takes many times as long."""
     ordered, count, each = np.sort(rows), np.isfinite(rows).sum(axis=1), np.arange(len(rows))
-    return np.asarray(ordered[each, (count - 1) // 2] + ordered[each, count // 2]) / 2
+    return np.asarray((ordered[each, (count - 1) // 2] + ordered[each, count // 2]) / 2)
 
 
 def learn(results: Array, hosts: int, assumed: float) -> Drift:
