@@ -94,3 +94,11 @@ def test_a_mistake_is_named(keys, message):
 def test_a_mistake_in_a_site_command_has_its_line(read, commands, message):
     with pytest.raises(HeatsoakError, match=rf"config.yaml:2.*{re.escape(message)}"):
         read(f"experiments: {{e: {{workload: gemm}}}}\nsite_commands: {{{commands}}}")
+
+
+def test_a_default_variable_with_one_value_is_for_programs_and_ranks():
+    defaults = "{env: {CUDA_VISIBLE_DEVICES: 0, OMP_NUM_THREADS: '{threads}'}}"
+    assert expand("{workload: gemm}", defaults)[0].id == expand("{workload: gemm}")[0].id
+    ranks = expand("{workload: collective}", defaults)[0]
+    assert ranks.conditions.env == {"CUDA_VISIBLE_DEVICES": "0"}
+    assert columns(expand("{workload: gemm}", "{env: {A: [x], B: y}}"), "A", "B") == [("x", None)]

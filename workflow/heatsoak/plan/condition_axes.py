@@ -32,6 +32,11 @@ class ConditionAxes:
         variables = _variables(given["env"], taken) if "env" in given else {}
         axes = {key: each for key, each in given.items() if key in UNITS} | variables
         self._values = {name: _values(name, each) for name, each in axes.items()}
+        self._for_programs = {
+            name
+            for name, each in variables.items()
+            if each.location[0] == "defaults" and not isinstance(each.value, list)
+        }
         self._site_commands, self._program_axes = site_commands, program_axes
         for name, each in variables.items():
             shown = {redaction.hide_variables({name: str(x)})[0][name] for x in self._values[name]}
@@ -49,10 +54,17 @@ class ConditionAxes:
         for values in product(*self._values.values()):
             yield dict(zip(self._values, values, strict=True))
 
-    def of_run(self, chosen: Chosen, on_cpu: bool) -> RunConditions:
-        """A CPU's load takes no setting of a GPU, so `device: [cpu, gpu]` measures it once."""
+    def of_run(self, chosen: Chosen, on_cpu: bool, has_ranks: bool) -> RunConditions:
+        """A CPU's load takes no setting of a GPU, so `device: [cpu, gpu]` measures it once.
+
+        A variable with one value under `defaults` is for programs and MPI ranks. It may hide GPUs
+        or name other libraries, so it does not reach the other built-in loads.
+        """
         keys = [key for key in chosen if key in UNITS and not (on_cpu and key in _OF_A_GPU)]
         typed = {name: str(value) for name, value in chosen.items() if name not in UNITS}
+        for name in self._for_programs:
+            if not has_ranks or "{" in typed[name]:  # only a program fills in a placeholder
+                del typed[name]
         env, hidden = redaction.hide_variables(typed)
         return RunConditions(
             {key: float(chosen[key]) for key in keys},

@@ -35,8 +35,10 @@ class RunConditions:
             return self.env
         return dict(json.loads(job_secrets.fetch(self.secrets_variable)))
 
-    def added_to(self, declaration: Declaration) -> Declaration:
+    def axes(self) -> dict[str, Axis]:
         names = [*self.settings, *self.env, *self.program_axes]
-        axes = {name: Axis(UNITS.get(name, ""), condition=True) for name in names}
+        return {name: Axis(UNITS.get(name, ""), condition=True) for name in names}
+
+    def added_to(self, declaration: Declaration) -> Declaration:
         methods = f"{declaration.methods} {_METHODS}" if self.settings else declaration.methods
-        return replace(declaration, axes=declaration.axes | axes, methods=methods)
+        return replace(declaration, axes=declaration.axes | self.axes(), methods=methods)

@@ -89,7 +89,7 @@ class Experiment:
             for members in product(*choices):
                 workload = self._joined(members) if self._together else members[0]
                 on_cpu = all(member.params().get("device") == "cpu" for member in members)
-                conditions = self._conditions.of_run(chosen, on_cpu)
+                conditions = self._conditions.of_run(chosen, on_cpu, bool(workload.node_span()))
                 yield Cell(workload, "", conditions)
                 for group in self._counters if workload.cpu_request() else ():
                     profiled = True
