@@ -1,6 +1,7 @@
 """The rule of `repeats: auto`, by simulation."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -68,3 +69,36 @@ def test_the_least_precise_device_decides():
     assert repeats.worst_precision(runs) > 0.1
     assert repeats.worst_precision([{"quiet": 100.0}] * 4) < 1e-12
     assert repeats.worst_precision([{"quiet": 100.0}] * 3) == math.inf
+
+
+def runs(*repeats):
+    """Each is (started, precision), None if it has no record, or (started, None) if it failed."""
+    made = [
+        x and SimpleNamespace(started=x[0], precision=x[1], status="ok" if x[1] else "failed")
+        for x in repeats
+    ]
+    return made + [None] * (8 - len(made))
+
+
+WIDE, NARROW = 0.5, 0.001
+FIRST = [(1, WIDE), (2, WIDE), (3, WIDE)]
+
+
+@pytest.mark.parametrize(
+    ("made", "series"),
+    [
+        (runs(), (4, "")),
+        (runs(*FIRST, (4, WIDE)), (4, "")),
+        (runs(*FIRST, (4, NARROW)), (4, "within 1%")),
+        (runs(*FIRST, (4, WIDE), (5, None)), (5, "the run did not succeed")),
+        (runs(*((n, WIDE) for n in range(1, 9))), (8, "max_repeats")),
+        # The second repeat was made again, so the fourth's precision is of other values.
+        (runs((1, WIDE), (9, WIDE), (3, WIDE), (4, NARROW)), (4, "")),
+        # What is left from before a redo does not count.
+        (runs(*FIRST, (4, WIDE), (0.5, NARROW)), (4, "")),
+        # It went on for other nodes' sake, and failed then.
+        (runs(*FIRST, (4, NARROW), (5, NARROW), (6, None)), (6, "within 1%")),
+    ],
+)
+def test_which_repeats_count(made, series):
+    assert repeats.StopRule(least=4, most=8, precision=0.01).series(made) == series

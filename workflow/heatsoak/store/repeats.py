@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import NamedTuple, Protocol
 
 from heatsoak.store.outcomes import Outcome
 from heatsoak.store.records import Record
@@ -11,6 +12,28 @@ from heatsoak.store.records import Record
 _IN_A_ROW = 3
 """An interval may be narrow by chance. To stop at the first narrow one would leave intervals that
 cover the true median in 90% of cases. After three in a row, they cover it in 95%."""
+
+
+MAX_REPEATS = "max_repeats"
+
+
+class Repeat(Protocol):
+    @property
+    def status(self) -> str: ...
+    @property
+    def started(self) -> float:
+        """0 if it is not known."""
+
+    @property
+    def precision(self) -> float | None: ...
+
+
+class Series(NamedTuple):
+    """The repeats of a point that count."""
+
+    length: int
+    ending: str
+    """Why no more are needed. Empty if more are."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +54,22 @@ class StopRule:
             return "the run did not succeed"
         reached = precision is not None and precision <= self.precision
         return self.goal if reached else ""
+
+    def series(self, made: Sequence[Repeat | None]) -> Series:
+        """From the newest record of each repeat up to the most.
+
+        A repeat's precision rests on those before it, so it holds only if they are older. Repeats
+        that follow the ending count too, since nodes that run together wait for each other.
+        """
+        newest, ending = 0.0, ""
+        for repeat, run in enumerate(made, start=1):
+            in_order = run is not None and (run.started >= newest or not run.started)
+            if repeat > self.least and not in_order:
+                return Series(repeat - 1, ending)
+            if run:
+                newest, precision = max(newest, run.started), run.precision if in_order else None
+                ending = ending or self.reason(repeat, run.status == "ok", precision)
+        return Series(len(made), ending or (MAX_REPEATS if made[-1] else ""))
 
 
 def main_figures(record: Record) -> dict[object, float]:
