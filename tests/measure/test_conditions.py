@@ -17,12 +17,13 @@ from heatsoak.config.models import Config
 from heatsoak.host import clocks
 from heatsoak.host.changes import Forbidden
 from heatsoak.host.cpus import Topology
+from heatsoak.measure import conditions, worker
 from heatsoak.measure import runner as runner_module
-from heatsoak.measure import worker
 from heatsoak.plan import points
 from heatsoak.plan.specs import Task
 from heatsoak.sampling.recorder import Recorder
 from heatsoak.store import work
+from heatsoak.store.outcomes import Outcome
 
 CPU, CPUS = min(os.sched_getaffinity(0)), "sys/devices/system/cpu"
 CPUFREQ = {"cpuinfo_min": 800_000, "cpuinfo_max": 3_500_000}
@@ -248,3 +249,12 @@ def test_a_cpus_clock_is_set_by_others_without_permission(
     assert cpufreq(bench) == ["1200000", "3000000"]
     if not site:
         assert f"--cpu-bind=mask_cpu:{1 << CPU:#x}" in (tmp_path / "flags").read_text()
+
+
+@pytest.mark.parametrize("elsewhere", ["", "on n2: cpu_clock did not take effect"])
+def test_nodes_that_measure_each_other_need_every_nodes_setting(measure, elsewhere):
+    (record,) = measure(power_limit="400W")
+    checked = Outcome("", details={"sampled_cpu_clock": 2e9})
+    conditions.hold_for_all(record, checked, lambda own: [own, elsewhere])
+    assert {x.details["sampled_cpu_clock"] for x in record.outcomes} == {2e9}
+    assert unmet(record, "on n2") if elsewhere else {x.status for x in record.outcomes} == {"ok"}

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -192,6 +192,19 @@ class Settings:
                 return f"{asked} did not take effect: {found}. {_OVERRIDDEN[key]}"
             outcome.details[f"sampled_{key}"] = means[device]
         return ""
+
+
+def hold_for_all(record: Record, checked: Outcome, gather: Callable[[str], list[str]]) -> None:
+    """For nodes that measure each other: no result counts unless every node's settings held.
+
+    A node whose results come from another has its own readings in `checked`.
+    """
+    unmet = (f"on {record.host}: {x.reason}" for x in record.outcomes if work.UNMET in x.details)
+    reason = next(filter(None, gather(next(unmet, ""))), "")
+    for outcome in record.outcomes:
+        outcome.details |= checked.details
+        if reason and outcome.status == "ok":
+            _fail(outcome, reason)
 
 
 def _fail(outcome: Outcome, reason: str) -> None:
