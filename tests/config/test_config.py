@@ -383,7 +383,7 @@ def fresh(tmp_path_factory):
 def test_shipped_configs_plan_in_a_fresh_folder_and_meet_the_schema(fresh, path):
     before = set(fresh.folder.rglob("*"))
     said = fresh.heatsoak("plan", "--configfile", path.relative_to(CONFIG.parent))
-    assert re.search(r"[1-9]\d* runs? to make in [1-9]", said), said
+    assert re.search(r"Runs to make: [1-9]\d*. Jobs: [1-9]", said), said
     assert set(fresh.folder.rglob("*")) == before
     jsonschema.validate(yaml.safe_load(path.read_text()), reference.schema())
 

@@ -32,7 +32,7 @@ def test_a_full_disk_and_a_read_only_one(tmp_path, slurm_cluster):
     said = project.snakemake(ok=False)
     assert "Read-only file system: 'results/baseline/" in said
     assert "Traceback" not in said
-    assert "2 runs to make" in project.heatsoak("plan")
+    assert "Runs to make: 2." in project.heatsoak("plan")
 
     slurm_cluster.run("mount", "-o", "remount,rw", results)
     project.snakemake()

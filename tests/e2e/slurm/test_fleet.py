@@ -38,7 +38,7 @@ def test_every_node_gets_one_allocation_as_configured(site):
     arguments = [*SLURM, "--configfile", "my fleet.yaml", "--config", "repeats=2"]
 
     plan = project.heatsoak("plan", *arguments)
-    assert "20 runs to make in 4 jobs" in plan
+    assert "Runs to make: 20. Jobs: 4." in plan
     assert "node-hours" in plan
     assert not site.jobs()
 

@@ -8,14 +8,22 @@ import typer
 from heatsoak.cli import Verbose
 from heatsoak.cli.options import MaxTemperature, Out
 
-_KINDS = "none, gemm[,N], stream[,N], or burn[,SHARE of memory] for the most power."
+_KINDS = (
+    "The GPU's load: none, gemm[,SIZE], stream[,SIZE] or burn[,SHARE]. "
+    "burn draws the most power, and uses that share of the memory."
+)
 
 
 def command(
     gpu: Annotated[str, typer.Option("--gpu", "-g", metavar="KIND", help=_KINDS)] = "none",
-    cpu: Annotated[str, typer.Option("--cpu", "-c", metavar="KIND", help="The same.")] = "none",
+    cpu: Annotated[
+        str, typer.Option("--cpu", "-c", metavar="KIND", help="The CPU's load, as for --gpu.")
+    ] = "none",
     duration: Annotated[
-        str, typer.Option("--duration", "-d", metavar="TIME", help="In seconds, or with a unit.")
+        str,
+        typer.Option(
+            "--duration", "-d", metavar="TIME", help="How long, in seconds or with a unit."
+        ),
     ] = "10",
     batch: Annotated[
         bool, typer.Option("--batch", "-b", help="Print only node-burn's result lines.")
@@ -23,12 +31,18 @@ def command(
     index: Annotated[
         str | None,
         typer.Option(
-            "--index", "-i", metavar="N|all", help="The GPU. By default 0, or the local rank."
+            "--index",
+            "-i",
+            metavar="N|all",
+            help="Which GPU to load. The default is GPU 0, or the GPU with the number of the "
+            "local rank.",
         ),
     ] = None,
     dtype: Annotated[
         str | None,
-        typer.Option(metavar="TYPE", help="fp64 to fp8. The CPU goes no lower than fp32."),
+        typer.Option(
+            metavar="TYPE", help="The number type, from fp64 to fp8. The CPU uses at least fp32."
+        ),
     ] = None,
     max_temperature: MaxTemperature = None,
     out: Out = None,
@@ -36,7 +50,7 @@ def command(
 ) -> None:
     """Load a GPU, the CPU or both at once, and check the results.
 
-    Takes node-burn's flags, as in: heatsoak burn -ggemm,5000 -cstream,500000 -d30
+    It has the flags of CSCS's node-burn, as in `heatsoak burn -ggemm,5000 -cstream,500000 -d30`.
     """
     from heatsoak.cli import single_load
     from heatsoak.compat import node_burn

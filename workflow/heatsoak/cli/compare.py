@@ -14,9 +14,13 @@ from heatsoak.verdicts.formats import Findings, Format
 
 
 def command(
-    a: Annotated[Path, typer.Argument(help="The campaign before, or its measurements as CSV.")],
-    b: Annotated[Path, typer.Argument(help="The campaign after. Each ratio is B over A.")],
-    csv: Annotated[bool, typer.Option("--csv", help="Print a row per point and metric.")] = False,
+    a: Annotated[Path, typer.Argument(metavar="A", help="The earlier campaign, or a CSV file.")],
+    b: Annotated[
+        Path, typer.Argument(metavar="B", help="The later one. Each ratio is B divided by A.")
+    ],
+    csv: Annotated[
+        bool, typer.Option("--csv", help="Print CSV, with a row for each point and metric.")
+    ] = False,
     output: Output = Format.TEXT,
     min_effect: MinEffect = None,
     drift: Annotated[
@@ -24,26 +28,29 @@ def command(
         typer.Option(
             metavar="SHARE",
             help="How much a host's results vary from day to day, as a standard deviation. "
-            "0 suits campaigns made back to back. [default: 2%]",
+            "Use 0 if B was measured directly after A. [default: 2%]",
         ),
     ] = None,
     history: Annotated[
         list[Path] | None,
         typer.Option(
             metavar="PATH",
-            help="Earlier campaigns, to learn each device's drift from. A folder of campaigns, "
-            "a campaign or a CSV file. May be repeated.",
+            help="Learn each device's drift from these earlier campaigns. PATH is a folder of "
+            "campaigns, a campaign or a CSV file. May be repeated.",
         ),
     ] = None,
     better: Better = None,
     column: Column = None,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Also write comparison.html and its forest plot here."),
+        typer.Option(metavar="DIR", help="Also write comparison.html and its plot to this folder."),
     ] = None,
     verbose: Verbose = False,
 ) -> None:
-    """Compare two campaigns. Exits 1 if a point or device is worse, or is gone."""
+    """Compare two campaigns.
+
+    The exit status is 1 if a result or a device is worse in B, or is missing from B.
+    """
     from heatsoak.config.acceptance import Accept
     from heatsoak.report import coverage
     from heatsoak.verdicts import entries, inputs

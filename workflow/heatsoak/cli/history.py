@@ -16,10 +16,10 @@ from heatsoak.verdicts.formats import Format
 def command(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH...", help="Campaigns, folders of campaigns, or CSV files."),
+        typer.Argument(metavar="PATH", help="Campaigns, folders of campaigns, or CSV files."),
     ],
     csv: Annotated[
-        bool, typer.Option("--csv", help="Print a row per device, point and metric.")
+        bool, typer.Option("--csv", help="Print CSV, with a row for each device, point and metric.")
     ] = False,
     output: Output = Format.TEXT,
     min_effect: MinEffect = None,
@@ -27,18 +27,22 @@ def command(
         str | None,
         typer.Option(
             metavar="SHARE",
-            help="The standard deviation between campaigns to assume until enough of them show "
-            "it. [default: 2%]",
+            help="How much results vary between campaigns, as a standard deviation. It is used "
+            "until there are enough campaigns to measure it. [default: 2%]",
         ),
     ] = None,
     better: Better = None,
     column: Column = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also write history.html and its plots here.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write history.html and its plots to this folder."),
     ] = None,
     verbose: Verbose = False,
 ) -> None:
-    """Say since when each device has changed. Exits 1 if one is worse now, or is not measured."""
+    """Show which devices have changed, and since when.
+
+    The exit status is 1 if a device is worse in the last campaign, or was not measured in it.
+    """
     from heatsoak.config.acceptance import Accept
     from heatsoak.verdicts import inputs
     from heatsoak.verdicts.compare.significance import DRIFT

@@ -19,14 +19,22 @@ CONTEXT = {"allow_extra_args": True}  # as in Snakemake, one --config takes seve
 
 def command(
     context: typer.Context,
-    profile: Annotated[str | None, typer.Option(help="`slurm` plans for Slurm.")] = None,
-    configfile: Annotated[Path, typer.Option(help="The config.")] = Path("config/config.yaml"),
+    profile: Annotated[
+        str | None, typer.Option(metavar="slurm", help="Plan for Slurm, and not for this host.")
+    ] = None,
+    configfile: Annotated[Path, typer.Option(metavar="FILE", help="The config.")] = Path(
+        "config/config.yaml"
+    ),
     config: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE...", help="As for snakemake.")
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE...", help="Change config keys, as with snakemake."),
     ] = None,
     verbose: Verbose = False,
 ) -> None:
-    """Show what would run and for how long. Runs nothing. With -v, lists each pending run."""
+    """Show what snakemake would measure, and how long it would take.
+
+    It measures nothing. With -v, it lists each run that is still to be made.
+    """
     from heatsoak.config import yaml_source
     from heatsoak.pipeline import retest
     from heatsoak.plan import peer_counts, planner
@@ -86,7 +94,7 @@ def _print_totals(plan: "Plan", estimates: "Estimates", slurm: bool) -> None:
     spare = [task for job in jobs for task in job.tasks if task.key not in needed]
     total_s = sum(map(estimates.run_s, tasks))
     points = len({point.point for point in plan.manifest.points})
-    print(f"\n{points} points; {len(tasks)} runs to make in {len(jobs)} jobs.")
+    print(f"\nPoints: {points}. Runs to make: {len(tasks)}. Jobs: {len(jobs)}.")
     if slurm:
         limit_h = sum(int(job.resources["runtime"]) * job.node_count for job in jobs) / 60
         print(f"About {total_s / 3600:.2f} node-hours; time limits add up to {limit_h:.2f}.")

@@ -23,13 +23,16 @@ _READING_S = 2.0
 def command(
     folder: Annotated[
         Path | None,
-        typer.Argument(metavar="[CAMPAIGN]", help="Its folder or name. By default, the config's."),
+        typer.Argument(metavar="CAMPAIGN", help="Its folder or name. The default is the config's."),
     ] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="List every job and every point, however many.")
+        bool, typer.Option("--all", help="List every job and every point.")
     ] = False,
 ) -> None:
-    """Show each job's state, the time left and the results so far. Changes nothing."""
+    """Show each job's state, the time left and the results so far.
+
+    It changes nothing, so you can run it while snakemake is running.
+    """
     from heatsoak.pipeline.progress import Tracker, headline
     from heatsoak.store import heartbeat
 

@@ -13,7 +13,7 @@ from heatsoak.errors import HeatsoakError, suggest
 # --benchmark_list_tests may come with a value or without, which no declared option can.
 CONTEXT = {"ignore_unknown_options": True, "allow_extra_args": True}
 _LIST = re.compile(r"--benchmark_list_tests(?:=(?:(false|f|no|n|off|0)|\w*))?", re.IGNORECASE)
-_INSTEAD = "For transfers, in place of the family's own."
+_DEFAULT = "The default is the benchmark's own."
 
 
 def _option(flag: str, metavar: str, what: str, **more: Any) -> Any:
@@ -23,30 +23,51 @@ def _option(flag: str, metavar: str, what: str, **more: Any) -> Any:
 def command(
     context: typer.Context,
     pattern: Annotated[
-        str, _option("--benchmark_filter", "REGEX", "The names to run; a leading - inverts it.")
+        str,
+        _option(
+            "--benchmark_filter",
+            "REGEX",
+            "Run the names that match. With a leading -, run the others.",
+        ),
     ] = "all",
     repetitions: Annotated[
-        int, _option("--benchmark_repetitions", "N", "More than one adds statistics.", min=1)
+        int,
+        _option(
+            "--benchmark_repetitions", "N", "Repeat each benchmark, and add statistics.", min=1
+        ),
     ] = 1,
     longest: Annotated[
-        str, _option("--benchmark_min_time", "TIME", "How long to wait for a figure to converge.")
+        str, _option("--benchmark_min_time", "TIME", "How long to wait for a stable result.")
     ] = "",
     file: Annotated[
-        Path | None, _option("--benchmark_out", "FILE", "Write the rows here too.", dir_okay=False)
+        Path | None,
+        _option("--benchmark_out", "FILE", "Also write the results to this file.", dir_okay=False),
     ] = None,
-    kind: Annotated[str, _option("--benchmark_out_format", "json|csv", "Of that file.")] = "json",
-    cuda: Annotated[list[int] | None, _option("--cuda", "N", "Only this GPU; repeatable.")] = None,
-    numa: Annotated[list[int] | None, _option("--numa", "N", "Only this node; repeatable.")] = None,
-    timer: Annotated[str, _option("--timer", "gated|events|host", _INSTEAD)] = "",
-    prepare: Annotated[str, _option("--prepare", "none|rewrite|flush", _INSTEAD)] = "",
+    kind: Annotated[
+        str, _option("--benchmark_out_format", "json|csv", "The format of that file.")
+    ] = "json",
+    cuda: Annotated[
+        list[int] | None, _option("--cuda", "N", "Use only this GPU. May be repeated.")
+    ] = None,
+    numa: Annotated[
+        list[int] | None, _option("--numa", "N", "Use only this NUMA node. May be repeated.")
+    ] = None,
+    timer: Annotated[
+        str, _option("--timer", "gated|events|host", f"How to time a transfer. {_DEFAULT}")
+    ] = "",
+    prepare: Annotated[
+        str, _option("--prepare", "none|rewrite|flush", f"How to prepare the buffers. {_DEFAULT}")
+    ] = "",
     out: Out = None,
     verbose: Verbose = False,
 ) -> None:
-    """Measure transfers and call costs, with Comm|Scope's flags and names.
+    """Measure data transfers and the time of GPU calls.
 
-    --benchmark_list_tests prints the names instead. Managed-memory families run only if the
-    filter names them, by UM_, Prefetch, Demand, Latency, Managed or managed. On AMD's GPUs the
-    names are those of Comm|Scope's HIP build.
+    It has the flags and the benchmark names of Comm|Scope, a set of transfer benchmarks. On AMD
+    GPUs, the names are those of its HIP build. --benchmark_list_tests only prints the names.
+
+    Benchmarks of managed memory run only if the filter contains UM_, Prefetch, Demand, Latency,
+    Managed or managed.
     """
     from heatsoak.compat import commscope_filter, google_benchmark
 

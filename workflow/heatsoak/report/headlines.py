@@ -49,7 +49,7 @@ def best(experiment: Experiment, rows: pd.DataFrame, name: str = "") -> Headline
         display.aside(
             ", ".join(filter(None, what)),
             declared.note if declared else "",
-            f"best of {len(points)}" if len(points) > 1 else "",
+            f"best of {len(points)} points" if len(points) > 1 else "",
         ).strip(),
         ", ".join(filter(None, [device, f"median of {count:,}" if count > 1 else ""])),
         value,
