@@ -41,5 +41,5 @@ def test_each_point_takes_the_repeats_that_it_needs(tmp_path):
     before = project.records()
     project.configure(CONFIG.format("2%"))
     project.snakemake()
-    assert last_repeats(project) == [(4, "within 5%"), (6, "within 2%"), (9, "max_repeats")]
+    assert last_repeats(project) == [(4, "within 2%"), (6, "within 2%"), (9, "max_repeats")]
     assert len(project.records()) == len(before) + 1

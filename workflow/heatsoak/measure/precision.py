@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import count, takewhile
 
 from heatsoak.errors import RecordError
 from heatsoak.measure.ranks import Ranks
@@ -32,23 +31,15 @@ def agreed(campaign: Campaign, tasks: list[Task], ranks: Ranks) -> Iterator[Task
 
 
 def note_precision(campaign: Campaign, task: Task, record: Record) -> None:
-    if not (rule := task.point.auto):
+    if not task.point.auto:
         return
-    earlier = [_newest(campaign, run_key(task.point.id, n)) for n in range(1, task.repeat)]
+    earlier = [_newest(campaign, task.point.id, n) for n in range(1, task.repeat)]
     record.precision = repeats.worst_precision([*earlier, repeats.main_figures(record)])
-    ok = all(outcome.status == "ok" for outcome in record.outcomes)
-    reason = rule.reason(task.repeat, ok, record.precision)
-    for outcome in record.outcomes:
-        if reason:
-            outcome.details["last_repeat"] = reason
-        elif task.repeat == rule.most:
-            outcome.details["last_repeat"] = "max_repeats"
-            outcome.warnings.append(f"not {rule.goal} after {rule.most} repeats")
 
 
-def _newest(campaign: Campaign, key: str) -> dict[object, float]:
-    attempts = takewhile(lambda each: campaign.record_path(key, each).exists(), count(1))
-    return _main_figures(campaign, key, max(attempts, default=0))
+def _newest(campaign: Campaign, point: str, repeat: int) -> dict[object, float]:
+    attempt = job_tracking.newest_attempt(campaign, point, repeat)
+    return _main_figures(campaign, run_key(point, repeat), attempt)
 
 
 @cache

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from heatsoak.host.fingerprint import hostname
 from heatsoak.plan.specs import JOB, Task
-from heatsoak.store.campaign import Campaign
+from heatsoak.store.campaign import Campaign, run_key
 from heatsoak.store.job_state import JobState, Stage
 from heatsoak.store.outcomes import Outcome, Status
 from heatsoak.store.records import Record
@@ -36,11 +36,24 @@ def unmade(campaign: Campaign, tasks: Iterable[Task]) -> Iterator[Task]:
     """The tasks that have no record and are still needed. The caller may make each as it comes."""
     finished = set()
     for task in tasks:
-        if task.point.id not in finished:
+        if task.point.id not in finished and _may_count(campaign, task):
             if not campaign.record_path(task.key, task.attempt).exists():
                 yield task
             if is_last_repeat(campaign, task):
                 finished.add(task.point.id)
+
+
+def _may_count(campaign: Campaign, task: Task) -> bool:
+    """Not if the series of `repeats: auto` has ended before it, as it may in an earlier job."""
+    return task.is_certain or bool(newest_attempt(campaign, task.point.id, task.repeat - 1))
+
+
+def newest_attempt(campaign: Campaign, point: str, repeat: int) -> int:
+    """0 if there is none. It lists no folder, and passes over a few attempts that were deleted."""
+    key, newest = run_key(point, repeat), 0
+    while found := [n for n in range(1, 6) if campaign.record_path(key, newest + n).exists()]:
+        newest += found[-1]
+    return newest
 
 
 def is_last_repeat(campaign: Campaign, task: Task) -> bool:

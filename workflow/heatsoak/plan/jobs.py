@@ -107,7 +107,9 @@ def _slurm_jobs(
     target = placement.settings
     assert target
     by_node: dict[str, list[Task]] = defaultdict(list)
-    for task in tasks:
+    places = {task.point.id: place for place, task in enumerate(tasks) if task.point.auto}
+    # The repeats of `repeats: auto` rest on each other, so one job should make all of a point's.
+    for task in sorted(tasks, key=lambda task: places.get(task.point.id, -1)):
         by_node[task.point.node].append(task)
     nodes = [node for node in by_node if node] or list(placement.nodes)
     partition = cluster.partition(target, *nodes[:1]) if cluster else target.partition or ""
@@ -134,7 +136,7 @@ def _slurm_jobs(
         amounts = {"runtime": minutes, "mem_mb": memory_mib, "slurm_partition": partition}
         yield Job(
             label,
-            [task for each in by_node.values() for task in each[part]],
+            [task for each in by_node.values() for task in _interleaved(each[part])],
             interval_s,
             _resources(target, nodes, len(nodes) or placement.node_count, deadline_s, amounts),
             target.modules,
@@ -183,9 +185,13 @@ def _resources(
 def _fitting(tasks: list[Task], limit_s: float) -> Iterator[slice]:
     """Split only where the runs would not fit the time limit, with half as much again to spare."""
     start, used_s = 0, 0.0
+    series_s = defaultdict[str, float](float)
+    for task in tasks:
+        series_s[task.point.id] += 1.5 * expected_s([task]) if task.point.auto else 0
     for index, task in enumerate(tasks):
         used_s += (needs_s := 1.5 * expected_s([task]))
-        if used_s > limit_s - _START_S / 2 and index > start:
+        rest_s = max(0.0, series_s.pop(task.point.id, 0) - needs_s)
+        if used_s + rest_s > limit_s - _START_S / 2 and index > start:
             yield slice(start, index)
             start, used_s = index, needs_s
     yield slice(start, None)

@@ -1,7 +1,7 @@
 """Which runs are still to be made: those that are missing, failed, out of date or asked for."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
@@ -126,23 +126,26 @@ def _pending_repeats(
     if made and not requested.placement.obstacle:
         made = {key: last for key, last in made.items() if not _unfinished(requested, last)}
         stale = {*outdated(made), *_of_another_program(requested, made)}
-        if not requested.placement.settings and (stale or _lacking(requested, keys, made)):
+        if not requested.placement.settings and (stale or _lacking(requested, keys, made, stored)):
             # New runs will use this host's software, and repeats must not mix two versions.
             stale |= {key for key, last in made.items() if last.software.change_to(here)}
         made = {key: last for key, last in made.items() if key not in stale}
-    return _lacking(requested, keys, made)
+    return _lacking(requested, keys, made, stored)
 
 
 def _lacking(
-    requested: RequestedPoint, keys: list[str], made: Mapping[str, RecordSummary]
+    requested: RequestedPoint,
+    keys: list[str],
+    made: Collection[str],
+    stored: Mapping[str, RecordSummary],
 ) -> list[int]:
-    lacking, rule = [], requested.point.auto
-    for repeat, key in enumerate(keys, start=1):
-        if key not in made:
-            lacking.append(repeat)
-        elif rule and made[key].is_last(repeat, rule):
-            break
-    return lacking
+    lacking = [repeat for repeat, key in enumerate(keys, start=1) if key not in made]
+    if not (rule := requested.point.auto):
+        return lacking
+    # Each repeat's precision rests on those before it, so the series goes on from its first gap.
+    length, ending = rule.series([stored.get(key) for key in keys])
+    gap = min([*lacking, length + 1])
+    return [] if ending and gap > length else list(range(gap, len(keys) + 1))
 
 
 def _of_another_program(requested: RequestedPoint, made: Mapping[str, RecordSummary]) -> list[str]:

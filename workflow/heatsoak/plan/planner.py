@@ -30,7 +30,6 @@ from heatsoak.store.campaign import (
     Manifest,
     RecordSummary,
     point_of,
-    run_key,
 )
 from heatsoak.store.declaration import Declaration
 
@@ -125,14 +124,30 @@ class Request:
             if point_of(key) in kept and (key not in stored or stored[key].attempt < attempt):
                 asked.setdefault(key, (attempt, name))
         declared = (campaign.manifest.declarations if campaign.manifest else {}) | self._declared()
-        plan = Plan(campaign, Manifest(expected, asked, settings, declared), by_name, specs, stored)
+        manifest = Manifest(expected, asked, settings, declared, edited=self._edited(expected))
+        plan = Plan(campaign, manifest, by_name, specs, stored)
         self._warn_of_new_software(plan)
         return plan
+
+    def _edited(self, expected: list[ExpectedPoint]) -> list[str]:
+        """The experiments that now ask for runs that `expected` lacks."""
+        repeats = {(each.experiment, each.point): each.repeats for each in expected}
+        names = (
+            each.point.experiment
+            for each in self.requested
+            if each.repeats > repeats.get((each.point.experiment, each.point.id), 0)
+        )
+        # Until its program is built, an experiment's ids are not known.
+        return [name for name in dict.fromkeys(names) if not self.searches[name].missing]
 
     def _declared(self) -> dict[str, Declaration]:
         frozen = {each.point.workload["workload"]: each.point.workload for each in self.requested}
         with registry.located_errors():
-            return {name: workloads.thaw(each).declaration() for name, each in frozen.items()}
+            found = {name: workloads.thaw(each).declaration() for name, each in frozen.items()}
+        for point in (each.point for each in self.requested if each.point.conditions.settings):
+            name = point.workload["workload"]
+            found[name] = replace(found[name], axes=found[name].axes | point.conditions.axes())
+        return found
 
     def _with_plugins(self, job: Job) -> Job:
         used = {each for task in job.tasks for each in task.point.plugins}
@@ -170,7 +185,7 @@ class Request:
         changes = Counter(
             plan.stored[key].software.change_to(here)
             for each in ([] if self.slurm else pending.distinct(self.requested))
-            for key in (run_key(each.point.id, number + 1) for number in range(each.repeats))
+            for key in plan.manifest.run_keys(_expected(each), plan.stored)
             if key in plan.stored and key not in plan.manifest.due
         )
         del changes[""]

@@ -65,19 +65,22 @@ class Manifest:
     declarations: dict[str, Declaration] = field(default_factory=dict)
     """By workload, for the runs that have no record."""
     format: int = records.FORMAT
+    edited: list[str] = field(default_factory=list)
+    """The experiments whose `points` are from before an edit, as only others were measured."""
 
     def run_keys(self, point: ExpectedPoint, newest: Mapping[str, "RecordSummary"]) -> list[str]:
         """The runs of a point. Under `repeats: auto`, those that it is known to need so far."""
         keys = [run_key(point.point, number + 1) for number in range(point.repeats)]
         if not point.auto:
             return keys
-        needed = point.auto.least
-        for repeat, key in enumerate(keys, start=1):
-            if key in newest and newest[key].attempt >= self.due.get(key, (0,))[0]:
-                if newest[key].is_last(repeat, point.auto):
-                    return keys[:repeat]
-                needed = max(needed, repeat + 1)
-        return keys[:needed]
+        current = [
+            newest[key]
+            if key in newest and newest[key].attempt >= self.due.get(key, (0,))[0]
+            else None
+            for key in keys
+        ]
+        length, ending = point.auto.series(current)
+        return keys[: length if ending or not current[length - 1] else length + 1]
 
 
 class MainFigure(NamedTuple):

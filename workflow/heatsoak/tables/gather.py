@@ -13,6 +13,7 @@ import pandas as pd
 from heatsoak.store import work
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.declaration import Declaration
+from heatsoak.store.repeats import MAX_REPEATS
 from heatsoak.tables import arrow, display, error_rows, frames, listing, pairs, sample_parts
 from heatsoak.tables.display import Row
 from heatsoak.tables.frames import DEVICE, KEYS, NAMES, Tables, asked
@@ -105,6 +106,8 @@ def _runs(
     _add_programs(rows, count)
     _separate_points(rows, count)
     both, axes = _frame(rows)
+    if any(each.point and each.point.auto for each in entries):
+        _add_last_repeats(both, entries, entry)
     both["device_name"] = device_names(both)
     both["label"] = _labels(both, axes, rows["axes"], declarations, _element_bytes(campaign))
     both["run"] = np.append(
@@ -135,6 +138,15 @@ def _follow_manifest(
             done = (asks and asks.work) or campaign.old_work(job, point, workload, params)
             cases[key] = done.case(columns)
     rows.loc[old.index, "case"] = np.array([cases[key] for key in keys], object)
+
+
+def _add_last_repeats(runs: pd.DataFrame, entries: list[Entry], entry: arrow.Numbers) -> None:
+    """By today's rule, which may be stricter than the one that a run was made under."""
+    runs["last_repeat"] = _spread((x.last_repeat or None for x in entries), entry)
+    for row in runs.index[runs["last_repeat"] == MAX_REPEATS]:
+        if (point := entries[entry[row]].point) and point.auto:
+            missed = f"not {point.auto.goal} after {point.auto.most} repeats"
+            runs.loc[row, "warnings"] = "; ".join(filter(None, [runs["warnings"][row], missed]))
 
 
 def _merged(one: Declaration, other: Declaration) -> Declaration:

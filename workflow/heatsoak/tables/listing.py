@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from heatsoak.plan import live_jobs
-from heatsoak.store.campaign import Campaign, ExpectedPoint, RecordFile, Slot
+from heatsoak.store.campaign import Campaign, ExpectedPoint, RecordFile, Slot, run_key
 from heatsoak.store.records import Record
 from heatsoak.tables import job_tables, record_rows
 from heatsoak.tables.record_rows import Rows
@@ -19,6 +19,8 @@ class Entry(NamedTuple):
     point: ExpectedPoint | None
     withdrawn: str = ""
     """Why its results do not count."""
+    last_repeat: str = ""
+    """Why `repeats: auto` needs none after it."""
 
 
 @dataclass
@@ -68,7 +70,8 @@ def read(campaign: Campaign, with_samples: bool = False) -> Listing:
 
     for slots in points:
         newest = {slot.key: on_disk[slot.key][-1] for slot in slots if not slot.awaited}
-        withdrawn = campaign.withdrawn({k: summaries[x] for k, x in newest.items() if x in places})
+        made = {key: summaries[file] for key, file in newest.items() if file in places}
+        withdrawn = campaign.withdrawn(made)
         for slot in slots:
             older = on_disk.get(slot.key, [])
             if not slot.awaited:
@@ -81,6 +84,10 @@ def read(campaign: Campaign, with_samples: bool = False) -> Listing:
                 reason = why_not(slot.obstacle, slot.job)
                 found.current.append(stand_in(slot, slot.awaited, reason))
             found.older += [entry(slot, file) for file in older]
+        if (point := slots[0].point) and point.auto:
+            repeats = [made.get(run_key(point.point, n + 1)) for n in range(point.repeats)]
+            ending = point.auto.series(repeats).ending
+            found.current[-1] = found.current[-1]._replace(last_repeat=ending)
 
     counted = {each.place for each in found.current}
     found.by_job = [[x for x in job.summaries if places[x] in counted] for job in jobs]
