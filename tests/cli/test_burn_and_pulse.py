@@ -137,3 +137,9 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_what_was_measured(tmp_path):
     assert b" GFlops, " in output
     (run,) = pd.read_csv(tmp_path / "tables/runs.csv").itertuples()
     assert (run.status, run.stop) == ("ok", "interrupted")
+
+
+def test_a_level_is_for_burns_only(planned):
+    assert planned(burn, "-cburn --level 40%")["level"] == 0.4
+    with pytest.raises(HeatsoakError, match="only to the kind burn"):
+        planned(burn, "-cburn -ggemm --level 40%")

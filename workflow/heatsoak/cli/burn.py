@@ -7,6 +7,7 @@ import typer
 
 from heatsoak.cli import Verbose
 from heatsoak.cli.options import MaxTemperature, Out
+from heatsoak.errors import HeatsoakError
 
 _KINDS = (
     "The GPU's load: none, gemm[,SIZE], stream[,SIZE] or burn[,SHARE]. "
@@ -44,6 +45,10 @@ def command(
             metavar="TYPE", help="The number type, from fp64 to fp8. The CPU uses at least fp32."
         ),
     ] = None,
+    level: Annotated[
+        str | None,
+        typer.Option(metavar="SHARE", help="A steady share of full load, for the kind burn: 50%."),
+    ] = None,
     max_temperature: MaxTemperature = None,
     out: Out = None,
     verbose: Verbose = False,
@@ -56,6 +61,10 @@ def command(
     from heatsoak.compat import node_burn
 
     loads = node_burn.loads(gpu, cpu, single_load.gpu(index), dtype)
+    if level:
+        if any(load["workload"] != "burn" for load in loads):
+            raise HeatsoakError("--level applies only to the kind burn, as in -gburn --level 50%")
+        loads = [load | {"level": level} for load in loads]
     entry = loads[0] if len(loads) == 1 else {"together": loads, "solo": False}
     entry |= {"duration": duration, "max_temperature": max_temperature}
     kinds = {load["device"][:3]: load["workload"] for load in loads}
