@@ -631,6 +631,14 @@ def test_the_plan_says_what_cannot_be_judged(tmp_path, monkeypatch, config, warn
     assert warned in result.out
 
 
+def test_the_plan_knows_what_a_peak_judges(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sizes = {"small": 4000, "large": 8192}
+    gemms = ", ".join(f"{x}: {{workload: gemm, device: gpu, size: {n}}}" for x, n in sizes.items())
+    (tmp_path / "c.yaml").write_text(f"targets: {{t: {{gpus: 1}}}}\nexperiments: {{{gemms}}}")
+    assert "may not judge small: " in heatsoak("plan", "--configfile", "c.yaml").out
+
+
 def test_drivers_that_differ_are_told_for_any_vendor(tmp_path):
     drivers = [("amd", "6.8"), ("amd", "6.10"), ("nvidia", "580")]
     records = [

@@ -2,19 +2,28 @@
 
 from collections import Counter, defaultdict
 
+from heatsoak import workloads
 from heatsoak.config.acceptance import Accept
 from heatsoak.devices import gpus
 from heatsoak.plan.points import RequestedPoint
+from heatsoak.plan.specs import Point
 
 
 def unjudged(requested: list[RequestedPoint], rules: Accept) -> list[str]:
-    """A sentence for the experiments that have neither enough devices nor a floor."""
+    """A sentence for the experiments that have no peak, no floor and too few devices."""
     devices: dict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)
+    by_peak: dict[object, bool] = {}
     for each in requested:
         point, placement = each.point, each.placement
         has_floor = any(floor.experiment in (None, point.experiment) for floor in rules.floors)
         if has_floor or point.counters or not point.params:  # the last two test no device
             continue
+        if "gpu" in point.params.values():
+            work = (point.experiment, *point.params.values())
+            if work not in by_peak:
+                by_peak[work] = _has_a_peak(point)
+            if by_peak[work]:
+                continue
         kind = str(point.params.get("device") or "")
         count = 1
         if "gpu" in point.params.values():  # under any key, not only `device`
@@ -27,3 +36,10 @@ def unjudged(requested: list[RequestedPoint], rules: Accept) -> list[str]:
         f"`heatsoak accept` may not judge {', '.join(names)}: that takes {rules.min_peers} devices "
         "of one model, a floor under `accept:`, or a GPU's known peak."
     ]
+
+
+def _has_a_peak(point: Point) -> bool:
+    """Whether it comes so close to a GPU's peak that the peak judges it."""
+    size, declared = point.params.get("size"), workloads.thaw(point.workload).declaration()
+    judged = (each.near_ceiling for each in declared.metrics.values() if each.near_ceiling)
+    return any(not isinstance(size, int) or size in sizes for sizes in judged)
