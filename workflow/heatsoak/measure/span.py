@@ -22,7 +22,7 @@ from heatsoak.errors import HeatsoakError, RankLost
 from heatsoak.host import allocation, group, hub, launch, lock, logs
 from heatsoak.host.fingerprint import hostname
 from heatsoak.host.processes import contained
-from heatsoak.measure import blame, job_files
+from heatsoak.measure import blame, conditions, job_files
 from heatsoak.measure.harness import RunResult
 from heatsoak.measure.precision import agreed
 from heatsoak.measure.ranks import Ranks, in_touch
@@ -114,7 +114,10 @@ def _run(task: Task, runner: Runner, ranks: Ranks) -> Record | None:
     ranks.while_waiting = lambda: None
     record.outcomes = [x for x in record.outcomes if x is not placeholder or x.status != "ok"]
     if task.point.node:
-        return _own_part(record, ended[0].elsewhere, ranks)
+        own = _own_part(record, ended[0].elsewhere, ranks)
+        if task.point.conditions.settings:
+            conditions.hold_for_all(own, placeholder, ranks.gather)
+        return own
     parts = ranks.to_hub(record)
     return None if ranks.rank else _as_group(parts, ranks)
 
