@@ -4,6 +4,7 @@ A page marks the place of each with `<!-- generated: NAME -->` and `<!-- end -->
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,8 @@ from heatsoak.config import sbatch_flags
 from heatsoak.devices.cuda import driver
 from heatsoak.devices.hip.architectures import ARCHITECTURES
 from heatsoak.measure import conditions
+from heatsoak.sampling.sensors import quantities
+from heatsoak.tables import frames, record_rows, samples, telemetry
 from heatsoak.workloads.sdc.gpu import TENSOR_TYPES
 
 _BLOCK = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -58,6 +61,43 @@ def _sbatch_flags() -> str:
     return _table(["flags", "what happens"], rows)
 
 
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _quantities() -> str:
+    """A row for each category and unit. Counters have their own rows."""
+    rows = []
+    for category, units in quantities.CATEGORIES.items():
+        by_unit = defaultdict(list)
+        for name, unit in units.items():
+            kind = "counter" if quantities.channel("", name, "").kind == "counter" else ""
+            shown = f"{name}STATE" if name.endswith("_") else name
+            by_unit[", ".join(filter(None, [unit, kind]))].append(shown)
+        for place, (unit, names) in enumerate(by_unit.items()):
+            rows.append(["" if place else f"`{category}`", _names(names), unit])
+    return _table(["category", "quantities", "unit"], rows)
+
+
+def _throttle_reasons() -> str:
+    bits = quantities.THROTTLE_REASONS.items()
+    return _table(["bit", "reason"], ([f"{bit:#x}", name.replace("_", " ")] for name, bit in bits))
+
+
+def _table_columns() -> str:
+    of_a_run = [*record_rows.STATE, *record_rows.ORIGIN, *record_rows.SAMPLING]
+    of_a_result = [name for name in record_rows.Measurement._fields if name != "run"]
+    columns = {
+        "`runs`, `attempts`": [name for name in of_a_run if name != "repeat"],
+        "`measurements`": ["campaign", "started", *of_a_result],
+        "`summary`": ["metric", "unit", "better", "main", "judged", *record_rows._SUMMARY],
+        "`telemetry`": telemetry.COLUMNS,
+        "`samples`": samples.SCHEMA.names,
+        "`devices`": frames.FACTS,
+    }
+    return _table(["table", "columns"], ([name, _names(own)] for name, own in columns.items()))
+
+
 def _escaped(text: str) -> str:
     return text.replace("|", r"\|")
 
@@ -81,6 +121,9 @@ TABLES: dict[str, Callable[[], str]] = {
     "tensor-units": _tensor_units,
     "condition-checks": _condition_checks,
     "sbatch-flags": _sbatch_flags,
+    "quantities": _quantities,
+    "throttle-reasons": _throttle_reasons,
+    "table-columns": _table_columns,
     **{f"command-{name}": partial(_command, name) for name in cli.COMMANDS},
 }
 
