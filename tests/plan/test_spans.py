@@ -82,11 +82,12 @@ def test_a_group_that_never_ran_is_named(read):
 
 
 def test_a_group_of_all_nodes_is_not_measured_without_one_of_them():
-    (whole,), (rest, down) = (
+    (whole,), (rest, asked) = (
         spans.placed(Span(), x, None, optional=False) for x in (fleet(), fleet("n2"))
     )
-    assert (rest.nodes, down.node, down.obstacle) == (("n1", "n3", "n4"), "n2", "n2 is down")
-    assert whole.identity != rest.identity
+    assert (rest.host, rest.obstacle, asked.host) == ("n[1,3-4]", "", "n[1-4]")
+    assert asked.obstacle.endswith("n2 is down")
+    assert rest.identity != whole.identity == asked.identity
 
 
 @pytest.mark.parametrize(

@@ -57,8 +57,13 @@ accept: {{floors: [{{metric: bus_bandwidth, min: 1 MB/s}}, {{metric: flops, min:
         "cpu2": "flops",
     }
     said = project.heatsoak("accept", project.results(), ok=False)
-    assert "Retest: gpu1\n" in said
+    assert "The group cpu[1-2],gpu1 not measured" in said
     assert "not judged" not in said
+
+    wired_site.set_node("gpu1", "resume")
+    project.snakemake("--profile", "slurm", "--config", "redo=retest")
+    rows = project.table("measurements").query("metric == 'bus_bandwidth'")
+    assert rows["host"].tolist() == ["cpu[1-2],gpu1"]
 
 
 def test_a_dead_link_fails_a_collective_and_condemns_no_node(wired_site):

@@ -26,30 +26,29 @@ def placed(
         return group
     healthy = tuple(each.node for each in group if not each.obstacle)[:count]
     together = replace(first, nodes=healthy, node_count=max(1, len(healthy)))
-    members = [
-        replace(
-            each,
-            identity=each.identity | {"among": listed},
-            nodes=healthy,
-            node_count=together.node_count,
-        )
-        for each in group
-        if each.obstacle or each.node in healthy
-    ]
     if span.by_node:
-        return members
+        return [
+            replace(
+                each,
+                identity=each.identity | {"among": listed},
+                nodes=healthy,
+                node_count=together.node_count,
+            )
+            for each in group
+            if each.obstacle or each.node in healthy
+        ]
     # The id names the whole list, so that a result stays when one of its nodes is drained.
     identity = first.identity | {"node": None, "among": listed}
-    left_out = [each for each in members if each.obstacle]
     whole = replace(together, identity=identity, node="", obstacle="")
-    if len(healthy) < (count or 1):
-        obstacle = f"{_too_few(count or 1, len(healthy))}: {left_out[0].obstacle}"
-        return [replace(whole, nodes=tuple(each.node for each in group), obstacle=obstacle)]
-    if count or not left_out:
+    if len(healthy) == (needed := count or len(group)):
         return [whole]
-    # All nodes were asked for. The rest are another group, and its result is none for these.
-    without = sorted(each.node for each in left_out)
-    return [replace(whole, identity=identity | {"without": without}), *left_out]
+    example = next(each.obstacle for each in group if each.obstacle)
+    obstacle = f"{_too_few(needed, len(healthy))}: {example}"
+    asked = replace(whole, nodes=tuple(each.node for each in group), obstacle=obstacle)
+    if count or len(healthy) < 2:
+        return [asked]
+    # The rest of the nodes run as another group, whose result does not stand for all.
+    return [replace(whole, identity=identity | {"only": list(healthy)}), asked]
 
 
 def _anywhere(placement: Placement, count: int, cluster: Cluster | None) -> Placement:
