@@ -70,7 +70,7 @@ def rows(text: str) -> list[Row]:
 def _test(before: str, title: str, text: str) -> list[Row]:
     settings: dict[str, Scalar] = {"test": title.removeprefix("MPI ")}
     # A collective's time depends on its number of ranks, which only its command line gives.
-    if (any_ranks := _ANY_RANKS.search(title)) and (launches := _LAUNCH.findall(before)):
+    if (any_ranks := _ANY_RANKS.search(title)) and (launches := _LAUNCH.findall(before[-4096:])):
         settings["ranks"] = int(launches[-1])
     found, headings, in_table = list[Row](), list[str](), False
     for line in filter(None, map(str.strip, text.splitlines())):
