@@ -14,7 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from heatsoak.host import script_text
+from heatsoak.host import libraries, script_text
 from heatsoak.store.redaction import is_script
 from heatsoak.store.work import Files
 
@@ -25,9 +25,12 @@ _CHANGE_FOLDER = ("-C", "--chdir", "--directory")
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _PROGRAM_NAME = re.compile(r"(?![\d.]+$)\w[\w.+-]*")
 _SOURCES = (".py", ".sh", ".bash", ".pl", ".rb", ".lua", ".jl", ".R")
+_ELF = b"\x7fELF"
 _ON_PATH = " on the PATH"
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 _SYSTEM = ("/usr/bin/", "/usr/sbin/", "/bin/", "/sbin/")
+_SYSTEM_LIBRARIES = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
+"""They are part of the host, like its kernel. Nodes whose copies differ are still peers."""
 _LONGEST_SCRIPT = 2**20
 _LARGEST_READ = 2**30
 """A larger file is known by its size and time, since reading it would take long."""
@@ -57,8 +60,11 @@ class File(NamedTuple):
 
     @property
     def runnable(self) -> bool:
+        return self.starts_with(b"#!", _ELF)
+
+    def starts_with(self, *marks: bytes) -> bool:
         with suppress(OSError), Path(self.path).open("rb") as content:
-            return content.read(4).startswith((b"#!", b"\x7fELF"))
+            return content.read(4).startswith(marks)
         return False
 
     @property
@@ -87,6 +93,7 @@ class Search:
         """By its folder, the file of each conda environment that heatsoak is to make."""
         self._file, self._on_path = cache(File.at), cache(self._find_on_path)
         self._used_by, self._module = cache(self._find_used_by), cache(self._find_module)
+        self._libraries = cache(libraries.of)
 
     def files(self, words: Sequence[str], variables: Mapping[str, str]) -> dict[str, File]:
         """By a name that is the same on every host. `variables` are those that the command sets."""
@@ -102,10 +109,21 @@ class Search:
                 waiting += [(file, callers) for name, file in used.items() if name not in found]
                 found |= used
         self.paths.update(file.path for file in found.values())
+        found |= self._loaded_by(found.values(), variables)
         return found
 
     def digests(self, words: Sequence[str], variables: Mapping[str, str]) -> Files:
         return {name: file.digest for name, file in self.files(words, variables).items()}
+
+    def _loaded_by(self, files: Iterable[File], variables: Mapping[str, str]) -> dict[str, File]:
+        """The shared libraries of the compiled programs among these files."""
+        search = variables.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH", ""))
+        paths = re.findall(r"[^:\s]*/[^:\s]+", variables.get("LD_PRELOAD", ""))
+        for file in files:
+            if not file.path.startswith(_SYSTEM) and file.starts_with(_ELF):
+                paths += self._libraries(file.path, search)
+        own = (self._file(path) for path in paths if not path.startswith(_SYSTEM_LIBRARIES))
+        return {f"the library {Path(file.path).name}": file for file in own if file}
 
     def _named(self, words: Sequence[str], variables: dict[str, str]) -> dict[str, File]:
         found: dict[str, File] = {}
@@ -116,7 +134,7 @@ class Search:
                 if program == "make" and "-f" not in words:
                     found |= self._makefile(folder)
                 folder, program = shells_folder, ""
-            elif key in ("PATH", "PYTHONPATH"):
+            elif key in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH"):
                 variables[key] = os.path.expandvars(value)
             elif program == "env" and key.isidentifier():
                 variables[key] = value
