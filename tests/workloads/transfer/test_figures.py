@@ -335,3 +335,12 @@ def test_nvlink_and_c2c_replace_pcie_only_where_they_carry_the_bytes(cuda, nvml)
     nvml |= {pynvml.NVML_FI_DEV_C2C_LINK_COUNT: 10, pynvml.NVML_FI_DEV_C2C_LINK_GET_MAX_BW: 44_712}
     assert links.link(one, True)["link_rate"] == pytest.approx(447.12e9)
     assert links.link(pair, False)["link"] == "NVLink-C2C x10"
+
+
+def test_pages_far_from_the_gpu_give_no_rate_under_the_name_near(cuda, monkeypatch):
+    monkeypatch.setattr(numa, "pages", lambda *_: Counter({7: 1}))
+    (outcome,) = run(src="pinned", dst="gpu:0", size=4096)
+    assert (outcome.status, outcome.figures, outcome.at_fault) == ("failed", [], False)
+    assert "are 100% on node 7" in outcome.reason
+    (managed,) = ok(src="managed", dst="managed-gpu:0", method="prefetch", size=4096)
+    assert "are 100% on node 7" in managed.warnings[0]

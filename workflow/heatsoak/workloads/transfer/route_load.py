@@ -37,7 +37,7 @@ class RouteLoad(Load):
         sweep = transfer.model_dump_json(exclude={"size", "reserve"})
         growth = (transfer.reserve or 0) / Layout.of(transfer.size).span
         pool = buffers.BufferPool(route.topology, sweep, growth)
-        # With `near`, pages may lie on any host node. Host-to-host results name their nodes.
+        # With `near`, the driver may choose the host node of managed pages.
         hosts = [end for end in transfer.ends if not end.on_gpu]
         self._any_node = transfer.numa == "near" and len(hosts) == 1 and hosts[0].place is None
         for src, dst in route.legs:
@@ -77,7 +77,8 @@ class RouteLoad(Load):
         self._details.setdefault(key, said or "unknown: the kernel does not tell")
         if found and shares.get(end.number, 0) < 1 - _MOST_MISPLACED:
             problem = f"the pages meant for NUMA node {end.number} are {said}"
-            if not self._any_node or found.keys() & numa.of_gpu_memory(self._route.topology):
+            on_gpu = found.keys() & numa.of_gpu_memory(self._route.topology)
+            if on_gpu or not (self._any_node and end.managed):
                 raise HeatsoakError(problem)
             self._warnings.append(problem)
 
