@@ -32,9 +32,10 @@ COMMANDS = (
 )
 
 
-def _set_verbose(verbose: bool) -> None:
+def _set_verbose(verbose: bool) -> bool:
     if verbose:
         logging.getLogger("heatsoak").setLevel(logging.DEBUG)
+    return verbose  # the command receives what its callback returns
 
 
 Verbose = Annotated[
