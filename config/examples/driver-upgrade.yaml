@@ -1,17 +1,18 @@
 # yaml-language-server: $schema=../config.schema.json
-# Check a driver upgrade: the same points on the same GPUs, before and after.
-#   snakemake --profile slurm --configfile THIS_FILE --config campaign=before
-#   ... upgrade the nodes ...
-#   snakemake --profile slurm --configfile THIS_FILE
-#   heatsoak compare results/before results/after    # exits 1 if a GPU is worse or gone
-# The second report has the same comparison, its forest plot, and each host setting that changed.
+# Check a driver upgrade. The same GPUs run the same tests before and after it.
+# Copy this file to config/config.yaml, set your nodes, and run:
+#   snakemake --profile slurm --config campaign=before
+# Upgrade the nodes. Then run:
+#   snakemake --profile slurm --config campaign=after
+#   heatsoak compare results/before results/after    # exits 1 if a GPU is worse or missing
+# The second report also has the comparison, and lists each host setting that changed.
 
 campaign: after
-baseline: before
+baseline: before # the report compares with this campaign
 
 targets:
-  # Named nodes, so that each GPU is compared with itself. Four or more measure their own drift
-  # from day to day; with fewer, a small change stays inconclusive.
+  # Name the nodes, so that each GPU is compared with itself. Use four nodes or more. With fewer,
+  # a small change cannot be told from the usual variation between days.
   canaries: {partition: gpu, gpus: 4, nodes: "nid[001-004]"}
 
 defaults: {duration: 10s, warmup: 2s, repeats: 3}
@@ -22,4 +23,4 @@ experiments:
   upload: {workload: transfer, src: [pinned, pageable], dst: gpu, size: [4KiB, 256MiB], duration: 1s}
 
 accept:
-  min_effect: 2% # smaller changes do not count
+  min_effect: 2% # smaller changes are ignored

@@ -1,20 +1,22 @@
 # yaml-language-server: $schema=../config.schema.json
-# Accept a network: every node sends to every other, and each link is judged against the rest.
-#   snakemake --profile slurm --configfile THIS_FILE
+# Accept a network. Each node sends to every other node, and each path is compared with the others.
+# You need heatsoak's mpi extra, and an MPI library on the nodes.
+# Copy this file to config/config.yaml, set your nodes, and run:
+#   snakemake --profile slurm
 #   heatsoak accept results/network-acceptance    # names each bad sender, receiver and path
-# It needs heatsoak's mpi extra, and an MPI on the nodes. The report has the matrix.
 
 campaign: network-acceptance
 
 targets:
-  # All nodes are taken in one allocation. Add `modules:` if MPI needs one.
+  # One job takes all these nodes. Add `modules:` if your MPI needs a module.
   delivery: {nodes: "nid[001-128]"}
 
 experiments:
-  # Latency at 8 B and bandwidth at 4 MiB. For thousands of nodes, add `partners: 8`.
+  # 8B gives the latency, and 4MiB the bandwidth. For thousands of nodes, add `partners: 8`.
   pairs: {workload: network, size: [8B, 4MiB], repeats: 3}
 
 accept:
-  floors: # put your contract's figures here; they catch a network that is slow throughout
+  # Put your contract's limits here. They also find a network in which every path is slow.
+  floors:
     - {metric: bandwidth, experiment: pairs, min: 22 GB/s}
     - {metric: latency, experiment: pairs, max: 3 us}

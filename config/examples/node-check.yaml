@@ -1,8 +1,9 @@
 # yaml-language-server: $schema=../config.schema.json
-# The checks of `heatsoak check`, which reads this file, on every node of a fleet.
-#   snakemake --profile slurm --configfile THIS_FILE
-#   heatsoak accept results/node-check                      # exits 1 unless every node is sound
-# Here each device is also compared with its peers. For nodes without GPUs, drop the gpu lines.
+# Run the tests of `heatsoak check` on many nodes. Each device is also compared with the others.
+# Copy this file to config/config.yaml, set your nodes, and run:
+#   snakemake --profile slurm
+#   heatsoak accept results/node-check    # exits 0 only if every node is sound
+# For nodes without GPUs, delete `gpus:` and the experiments whose names begin with gpu.
 
 campaign: node-check
 
@@ -11,8 +12,9 @@ targets:
 
 defaults: {repeats: 1}
 
-# These are the shortest runs that can be judged. A product is judged by its work per clock, so its
-# clock must settle, and must then be read some ten times.
+# `heatsoak check` reads these experiments from the installed copy of this file.
+# Shorter runs cannot be judged. A gemm is judged by its work per clock cycle. So the clock must
+# first settle, and the sampler must then read it about ten times.
 experiments:
   gpu-memory: {workload: memtest, device: gpu, memory: 90%, duration: 2s, warmup: 0}
   gpu-units: {workload: sdc, device: gpu, duration: 500ms, warmup: 0}
@@ -22,7 +24,7 @@ experiments:
   gpu-burn: {workload: burn, device: gpu, dtype: fp16, duration: 1500ms, warmup: 0}
   gpu-upload: {workload: transfer, src: pinned, dst: gpu, size: 128MiB}
   gpu-download: {workload: transfer, src: gpu, dst: pinned, size: 128MiB}
-  # All of a host's memory takes minutes.
+  # A test of all the host's memory would take minutes.
   host-memory: {workload: memtest, device: cpu, memory: 2%, duration: 2s, warmup: 0}
   host-triad: {workload: stream, device: cpu, size: auto, duration: 300ms, warmup: 0}
   cpu-units: {workload: sdc, device: cpu, duration: 1s, warmup: 0}

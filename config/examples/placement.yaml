@@ -1,13 +1,13 @@
 # yaml-language-server: $schema=../config.schema.json
-# Where to put host buffers and ranks: every NUMA node against every GPU, and every pair of GPUs.
-# Run it with: snakemake [--profile slurm] --configfile THIS_FILE
-# The report has the curves, the heatmaps and the binding to use for each GPU.
+# Find the best NUMA node for each GPU. This also measures transfers between each pair of GPUs.
+# Copy this file to config/config.yaml, and run `snakemake`. Under Slurm, add `--profile slurm`.
+# The report has the curves, the heatmaps and a numactl command for each GPU.
 
 campaign: placement
 
-slurm: {gpus: 4} # all that a node has; not used without --profile slurm
+slurm: {gpus: 4} # the number of GPUs per node; only used under Slurm
 
-defaults: {repeats: 3, optional: true} # what this host lacks is skipped, with the reason
+defaults: {repeats: 3, optional: true} # skip the tests that this host cannot run
 
 experiments:
   upload:
@@ -29,7 +29,7 @@ experiments:
 
   all-gpus-at-once: {workload: transfer, src: pinned, dst: gpu, shape: one-to-all, size: 256MiB}
 
-  between-nodes: # needs no GPU
+  between-nodes: # between NUMA nodes; this needs no GPU
     workload: transfer
     src: pageable
     dst: pageable

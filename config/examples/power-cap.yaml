@@ -1,8 +1,7 @@
 # yaml-language-server: $schema=../config.schema.json
-# Which power limit is the most efficient? The report draws time against energy, and names the
-# best limit for energy, for energy times time, and within 5% of the fastest.
-# This changes the GPUs' power limits, and restores them after each run. See docs/conditions.md.
-# Take the limits from `nvidia-smi -q -d POWER`; these suit an H100 SXM.
+# Find the most efficient power limit. The report plots time against energy, and names the best.
+# This changes the power limit of the GPUs, and restores it after each run.
+# Copy this file to config/config.yaml, set the limits, and run `snakemake`.
 
 campaign: power-cap
 
@@ -12,10 +11,11 @@ campaign: power-cap
 
 defaults:
   device: gpu
+  # These limits suit an H100 SXM. `nvidia-smi -q -d POWER` shows the range of your GPU.
   power_limit: [300W, 400W, 500W, 600W, 700W]
-  warmup: 5s # for the clock and the temperature to settle under each limit
+  warmup: 5s # the clock and the temperature must settle at each limit
   duration: 10s
 
 experiments:
-  dgemm: {workload: gemm, size: 12288} # bound by arithmetic
-  triad: {workload: stream} # bound by memory
+  dgemm: {workload: gemm, size: 12288} # limited by arithmetic
+  triad: {workload: stream} # limited by memory bandwidth

@@ -1,12 +1,13 @@
 # yaml-language-server: $schema=../config.schema.json
-# Sharp swings of power on the first GPU of this machine.
+# Switch the first GPU between full load and rest, to test a power supply.
+# Copy this file to config/config.yaml, and run `snakemake`. Under Slurm, add `--profile slurm`.
 #
-# Pulses stress a power supply. With `device: gpu` every GPU of a node swings in phase, and with
-# `sync: true` every node does, which can trip a site's breakers. Ask its operators first.
+# With `device: gpu`, all GPUs of a node switch at the same time. With `sync: true`, all nodes do.
+# This can trip a site's circuit breakers, so ask its operators first.
 
 campaign: pulse
 
-slurm: {gpus: 1} # not used without --profile slurm
+slurm: {gpus: 1} # only used under Slurm
 
 defaults: {device: "gpu:0", warmup: 0s, repeats: 1}
 
@@ -18,13 +19,13 @@ experiments:
     level: [idle, medium]
     duration: 10s
 
-  ripple: # too fast for it: watch this one with an oscilloscope or the supply's telemetry
+  ripple: # too fast for that sensor; use an oscilloscope or the power supply's own sensors
     workload: pulse
     up: 1ms
     down: 1ms
     duration: 5s
 
-  dropouts: # like a training job that stalls
+  dropouts: # with random pauses, like a training job that stalls
     workload: pulse
     up: 900ms
     down: 100ms

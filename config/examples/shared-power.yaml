@@ -1,11 +1,11 @@
 # yaml-language-server: $schema=../config.schema.json
-# What the CPU and the GPUs of a node cost each other under one power budget, as on Grace Hopper.
-# Each member runs alone and then beside the other. The report gives each one's slowdown, and a
-# timeline of rates, power against its limit, clocks and throttling.
+# Measure how much the CPU and the GPUs slow each other down when they share one power limit, as on
+# Grace Hopper. Each load runs alone, and then together with the other.
+# Copy this file to config/config.yaml, and run `snakemake`. Under Slurm, add `--profile slurm`.
 
 campaign: shared-power
 
-slurm: {gpus: 1} # the least that a node must have; not used without --profile slurm
+slurm: {gpus: 1} # a node must have at least this many; only used under Slurm
 
 # Power management takes seconds to settle.
 defaults: {duration: 20s, warmup: 5s, repeats: 3, cooldown: 10s}

@@ -1,6 +1,8 @@
 # yaml-language-server: $schema=../config.schema.json
-# An hour at full power on every node of a rack at once, with every result checked.
-# Name your partition and nodes, then: snakemake --profile slurm --configfile THIS_FILE
+# Run all nodes of a rack at full power for one hour, and check every result.
+# Copy this file to config/config.yaml, set your nodes, and run:
+#   snakemake --profile slurm
+#   heatsoak accept results/soak
 
 campaign: soak
 
@@ -14,8 +16,8 @@ experiments:
     together:
       - {workload: burn, device: gpu, memory: 90%}
       - {workload: burn, device: cpu, memory: 50%}
-    solo: false # no member runs alone first
+    solo: false # do not run each load alone first
     duration: 1h
     repeats: 1
-    sync: true # one allocation and a common start; needs the mpi extra
-    max_temperature: 90 # in °C; a hotter device ends the load and fails the run
+    sync: true # all nodes start together, in one job; this needs heatsoak's mpi extra
+    max_temperature: 90 # in °C; if a device gets hotter, the load stops and the run fails

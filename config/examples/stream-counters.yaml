@@ -1,6 +1,8 @@
 # yaml-language-server: $schema=../config.schema.json
-# STREAM under every likwid group that this user can count, from the L1 cache out to memory.
-# Run `heatsoak doctor` first: it says which groups those are, and what to ask for the rest.
+# Profile STREAM with every group of hardware counters that you may read.
+# Run `heatsoak doctor` first. It lists those groups, and says what to ask an administrator for.
+# Copy this file to config/config.yaml, and run `snakemake`. Under Slurm, add `--profile slurm`.
+
 campaign: stream-counters
 defaults: {duration: 2s, warmup: 500ms, repeats: 3}
 
@@ -11,14 +13,14 @@ experiments:
     kernel: triad
     size: [24KiB, 6MiB, auto]
     threads: [1, all]
-    counters: available  # or a list, such as [MEM, FLOPS_DP]
-    optional: true       # where nothing can be counted, profiles are skipped with the reason
-    # profiler: perf     # offers perf's events where likwid cannot count
+    counters: available # or a list, such as [MEM, FLOPS_DP]
+    optional: true # if no group works, skip the profiles
+    # profiler: perf # use perf where likwid does not work
 
-  # With the triad at `size: auto`, this gives the roofline its ceilings.
+  # The roofline plot takes its two limits from this, and from the triad at `size: auto`.
   dgemm: {workload: gemm, device: cpu, size: 4000}
 
-  # The STREAM program itself, if you have built it:
+  # To profile the original STREAM program, build it and add this experiment:
   # mccalpin:
   #   workload: command
   #   run: ./stream

@@ -1,12 +1,12 @@
 # yaml-language-server: $schema=../config.schema.json
-# A short check of every node, to be made each week as a new campaign.
-# weekly/check.sh runs it and then `heatsoak history`; weekly/scrontab.txt schedules that.
-# Keep the experiments as they are from week to week, since only the same work is compared.
+# A short weekly test of every node. Each week is a new campaign.
+# weekly/check.sh measures it, and then runs `heatsoak history`. weekly/scrontab.txt schedules that.
+# Do not change the experiments later, because only the same work is compared.
 
 campaign: weekly # check.sh adds the date
 
 targets:
-  # Named nodes, so that a node that is missing is noticed.
+  # Name the nodes, so that heatsoak notices a missing one.
   fleet: {partition: gpu, gpus: 4, nodes: "nid[001-128]"}
 
 defaults: {duration: 10s, warmup: 5s, repeats: 3}

@@ -1,5 +1,7 @@
 # yaml-language-server: $schema=../../config.schema.json
-# One program, built with each compiler option. Snakefile.smk beside this file has the rules.
+# Compare the builds of one program with different compiler options.
+# Snakefile.smk in this folder has the rules that build it, and the command to run.
+
 campaign: compiler-options
 defaults: {repeats: 3}
 
