@@ -71,6 +71,7 @@ def test_an_osu_log_that_ends_before_the_others_is_not_measured_until_it_has_gro
     cut = OSU_BW[: OSU_BW.index("1048576")]
     logs = dict.fromkeys(["n1", "n2", "n3"], OSU_BW)
     assert verdicts(**logs, n4=cut) == dict.fromkeys(logs, "pass") | {"n4": "not_measured"}
+    assert imported(n1=OSU_BW).runs.query("status != 'ok'")["file"].tolist() == ["n4"]
     assert set(verdicts(n4=OSU_BW).values()) == {"pass"}
 
 
