@@ -333,3 +333,12 @@ def test_a_check_that_passes_midnight_is_one_campaign(tmp_path):
     rows.to_csv(path, index=False)
     _, found = history(path)
     assert (list(found.verdict), list(found.since)) == (["worse"], ["2026-01-11"])
+
+
+def test_a_host_with_work_of_its_own_stays_missing(tmp_path):
+    rows, path = log_of(tmp_path, campaign=lambda week, _: week)
+    rows["metric"] = rows.host.map({"n0": "bandwidth", "n1": "flops"})
+    rows["model"] = rows.host
+    rows.query("host == 'n1' or campaign < 8").to_csv(path, index=False)
+    status, found = history(path)
+    assert (status, list(found.host), list(found.verdict)) == (1, ["n0"], ["not_measured"])

@@ -122,6 +122,8 @@ class _Judge:
         now = [x for x in self.series if x.rows[-1] >= 0]
         self._done_now = {(x.work, x.newest.metric) for x in now}
         self._done_before = {(x.work, x.newest.metric) for x in self.series if x.rows[-2] >= 0}
+        self._done_lately = self._done_now | self._done_before
+        self._hosts_now = {x.newest.host for x in now}
         self._begun = {
             (x.newest.experiment, x.newest.metric)
             for x in now
@@ -192,7 +194,7 @@ class _Judge:
             reason = display.one_line(failed.reason)
         elif work not in self._done_now and (newest.experiment, newest.metric) in self._begun:
             verdict, reason = Verdict.ENDED, "its experiment now does other work"
-        elif work not in self._done_now and work not in self._done_before and not lost:
+        elif work not in self._done_lately and not (lost or self._is_gone(own)):
             verdict, reason = Verdict.ENDED, "no device does this work any more"
         elif (
             newest.point in self._placed_points and (newest.point, newest.host) not in self._placed
@@ -208,6 +210,11 @@ class _Judge:
         return _changed(trend, verdict, trend.after, math.nan)._replace(
             since=since, gradual=False, settings="", reason=reason
         )
+
+    def _is_gone(self, own: Series) -> bool:
+        """Whether its work ended because its host did. Under Slurm, the plan says that."""
+        regular = len(own.measured) > 1 and not self._placed
+        return regular and own.newest.host not in self._hosts_now
 
     def lost_runs(self, trends: list[Trend]) -> list[Trend]:
         """Runs of the last campaign that failed beside good repeats, or never gave a result."""
