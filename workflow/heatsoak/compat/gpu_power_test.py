@@ -22,6 +22,6 @@ def lines(record: Record) -> Iterator[str]:
             shown["peak_power"] = show(card.peak_power, "W")
         if "peak_power" in shown:
             parts.append(f"peak {shown['peak_power']}{energy.beyond(record, outcome)}")
-        if skew_s := outcome.details.get("skew_s"):
-            parts.append(f"skew {show(float(skew_s), 's')} over {outcome.details['ranks']} ranks")
+        if outcome.skew_s:
+            parts.append(f"skew {show(outcome.skew_s, 's')} over {outcome.ranks} ranks")
         yield f"{record.host}:{outcome.device} {', '.join(parts)}"

@@ -28,8 +28,7 @@ from heatsoak.host.fingerprint import hostname
 from heatsoak.measure import stepping
 from heatsoak.store import busy
 from heatsoak.store.declaration import Metric
-from heatsoak.store.outcomes import Batches, Outcome, Phase
-from heatsoak.store.work import UNMET
+from heatsoak.store.outcomes import Batches, Outcome, Phase, device_of
 from heatsoak.workloads.base import Lane, Load, Workload
 
 log = logging.getLogger(__name__)
@@ -140,7 +139,7 @@ def run(workload: Workload, options: RunOptions) -> RunResult:
                 "of the launcher or of Slurm"
             )
     except (Exception, SystemExit) as error:
-        outcome = Outcome(str(workload.params().get("device") or ""))
+        outcome = Outcome(device_of(workload.params()))
         fail(outcome, error, options.optional)
         return RunResult([outcome], lacks_gpus=isinstance(error, TooFewGpus))
     results = map(blank_result, count(), lanes)
@@ -207,7 +206,7 @@ def fail(outcome: Outcome, error: BaseException, optional: bool) -> None:
     if isinstance(error, Unavailable) and optional:
         outcome.status, outcome.needs = "skipped", error.needs
     elif isinstance(error, Unmet):
-        outcome.details[UNMET] = True
+        outcome.unmet_condition = True
     elif isinstance(error, WrongResult):
         outcome.wrong_values = error.count
     elif not isinstance(error, HeatsoakError):
@@ -266,7 +265,7 @@ class _Round:
             fail(outcome, error, self._options.optional)
             result.crashed = isinstance(error, DeviceError) or not isinstance(error, HeatsoakError)
             if others := self._other_gpu_processes(outcome):  # which may have taken its memory
-                outcome.details["foreign_load"] = others
+                outcome.foreign_load = others
             if self._unmeasured:
                 self._dropped.append(name(outcome))
         finally:
@@ -303,7 +302,7 @@ class _Round:
         self._enter(number, "steps")
         load.begin(self._start)
         time.sleep(max(0.0, self._start - time.monotonic()))
-        outcome.details["late_s"] = round(time.monotonic() - self._start, 6)
+        outcome.late_s = round(time.monotonic() - self._start, 6)
         result.spans.append(self._phase("setup", began, self._start))
 
         warm_at = self._start + lane.pace.warmup_s
@@ -388,15 +387,15 @@ class _Round:
 
 def _note_other_gpu_processes(outcome: Outcome, before: int | None, after: int | None) -> None:
     if before is not None:
-        others = outcome.details["foreign_load"] = max(before, after or 0)
+        others = outcome.foreign_load = max(before, after or 0)
         if others:
             outcome.warnings.append(f"foreign load: {others} other process(es) used this GPU")
 
 
 def _note_foreign_cpus(outcome: Outcome, foreign: float, measured: int) -> None:
-    outcome.details["foreign_load"] = 0.0
+    outcome.foreign_load = 0.0
     if foreign > _FOREIGN_CPUS:
-        outcome.details["foreign_load"] = round(100 * foreign / measured, 2)
+        outcome.foreign_load = round(100 * foreign / measured, 2)
         outcome.warnings.append(
             f"foreign load: other processes kept {foreign:.1f} of the {measured} measured CPUs busy"
         )

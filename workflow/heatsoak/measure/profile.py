@@ -17,14 +17,14 @@ from heatsoak.measure.harness import RunResult
 from heatsoak.measure.supervisor import RunHooks, Supervisor
 from heatsoak.measure.worker import Request
 from heatsoak.plan.specs import Point
-from heatsoak.store.outcomes import Outcome
+from heatsoak.store.outcomes import Outcome, device_of
 from heatsoak.workloads.base import UserProgram, Workload
 
 
 def measure(request: Request, log: IO[bytes], hooks: RunHooks) -> RunResult:
     point = request.point
     workload = workloads.thaw(point.workload)
-    unmade = Outcome(str(point.params.get("device") or ""))
+    unmade = Outcome(device_of(point.params))
     try:
         lane = workload.rounds(Topology())[0][0]
         unmade = harness.blank_result(0, lane).outcome
@@ -65,7 +65,7 @@ def _joined(groups: list[str], parts: list[RunResult]) -> RunResult:
     outcomes = [part.outcomes[0] for part in parts]
     # The details are those of the execution that other processes disturbed most.
     whole = replace(
-        max(outcomes, key=lambda each: float(each.details.get("foreign_load") or 0)),
+        max(outcomes, key=lambda each: each.foreign_load or 0),
         window=None,
         counts=[count for each in outcomes for count in each.counts],
         series={key: value for each in outcomes for key, value in each.series.items()},

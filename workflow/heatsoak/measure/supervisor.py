@@ -24,7 +24,7 @@ from heatsoak.measure import blame, harness, worker
 from heatsoak.measure.harness import Heartbeat, LaneResult, Plan, Progress, RunResult, Stage
 from heatsoak.measure.worker import Request
 from heatsoak.sampling.recorder import Recorder
-from heatsoak.store.outcomes import Outcome
+from heatsoak.store.outcomes import Outcome, device_of
 from heatsoak.units import show_seconds
 
 HUNG_S, _HUNG_FACTOR = 60.0, 4
@@ -70,7 +70,7 @@ class _LaneState:
     @property
     def model(self) -> object:
         """Lanes with the same value take about as long as each other."""
-        return self.outcome.model, self.outcome.columns.get("member")
+        return self.outcome.model, self.outcome.member
 
     def fail(self, reason: str, crashed: bool = False) -> None:
         self.outcome.status, self.outcome.reason = "failed", reason
@@ -152,7 +152,7 @@ class Supervisor:
 
     def _first_try(self, running: Child, cut_short: bool = False) -> _Assignment:
         # This lane stands for the whole run until the worker sends its plan.
-        unknown = Outcome(str(self.request.point.params.get("device") or ""))
+        unknown = Outcome(device_of(self.request.point.params))
         self._lanes = [_LaneState(LaneResult(0, unknown))]
         part = _Assignment(running, self._lanes)
         part.worker.send(self.request)
@@ -177,7 +177,7 @@ class Supervisor:
         failed = {harness.name(x.outcome) for x in lanes if x.outcome.status == "failed"}
         for lane in (lane for group in again.values() for lane in group):
             if out_of_step:  # with the other ranks, so it has no part in their skew
-                lane.outcome.details.pop("late_s", None)
+                del lane.outcome.late_s
             if not lane.done or (lane.outcome.status == "ok" and not failed & names):
                 found = self._ending or "no device failed when each ran again by itself"
                 lane.withdraw(f"{cause}; {found}")

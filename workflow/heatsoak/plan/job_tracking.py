@@ -8,7 +8,7 @@ from heatsoak.host.fingerprint import hostname
 from heatsoak.plan.specs import JOB, Task
 from heatsoak.store.campaign import Campaign, run_key
 from heatsoak.store.job_state import JobState, Stage
-from heatsoak.store.outcomes import Outcome, Status
+from heatsoak.store.outcomes import Outcome, Status, device_of
 from heatsoak.store.records import Record
 
 
@@ -92,6 +92,6 @@ def _keep_attempt(campaign: Campaign, name: str, host: str, reason: str) -> bool
 
 def lost(task: Task, host: str, status: Status, reason: str) -> Record:
     """The record of a run that was lost with the process that would have written it."""
-    device = str(task.point.params.get("device") or "")
+    device = device_of(task.point.params)
     outcome = Outcome(device, status=status, reason=reason, at_fault=status == "failed")
     return task.record(host, [outcome])

@@ -7,6 +7,7 @@ from heatsoak.config.acceptance import Accept
 from heatsoak.devices import gpus
 from heatsoak.plan.points import RequestedPoint
 from heatsoak.plan.specs import Point
+from heatsoak.store.outcomes import device_of
 
 
 def unjudged(requested: list[RequestedPoint], rules: Accept) -> list[str]:
@@ -24,7 +25,7 @@ def unjudged(requested: list[RequestedPoint], rules: Accept) -> list[str]:
                 by_peak[work] = _has_a_peak(point)
             if by_peak[work]:
                 continue
-        kind = str(point.params.get("device") or "")
+        kind = device_of(point.params)
         count = 1
         if "gpu" in point.params.values():  # under any key, not only `device`
             count = max(1, point.gpus if placement.settings else len(gpus.attached()))

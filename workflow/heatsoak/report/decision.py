@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from heatsoak.report import coverage
 from heatsoak.report.page.pieces import Decision, HostList, NodeTile
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE, Tables
 from heatsoak.verdicts import checklist, checklist_text
@@ -208,7 +209,7 @@ def next_steps(tables: Tables, verdicts: Verdicts) -> Iterator[str]:
     if Verdict.NOT_JUDGED in to_fix and not is_alone(tables):
         yield "To get a verdict, add `floors` under `accept:`."
     elif Verdict.NOT_JUDGED in to_fix:
-        if "memory_share" not in tables.runs:  # otherwise this campaign is such a test
+        if Outcome.memory_share.name not in tables.runs:  # otherwise this campaign is such a test
             yield "To test this machine for faults in about a minute, run `heatsoak check`."
         yield "To judge every result, add `floors` under `accept:`, or measure three or more nodes."
     yield "To see what a change does, measure a new campaign with this one as its `baseline:`."

@@ -20,8 +20,9 @@ from heatsoak.report import (
 )
 from heatsoak.report.section import UNIT_OF_ROW, KeptPlot, Section, Table
 from heatsoak.store.campaign import Campaign, run_key
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import cache, display
-from heatsoak.tables.frames import DEVICE, REPEATS, Experiment, Tables
+from heatsoak.tables.frames import DEVICE, REPEATS, Experiment, Tables, detail
 from heatsoak.verdicts.accept.findings import Verdict
 from heatsoak.verdicts.accept.verdicts import Verdicts
 
@@ -88,10 +89,11 @@ def describe(experiment: Experiment, verdicts: Verdicts, plots: Plots) -> list[S
 
 def _skew(runs: pd.DataFrame) -> list[str]:
     """How closely the ranks of a synchronised experiment began together."""
-    if "skew_s" not in runs or (runs := runs.dropna(subset="skew_s")).empty:
+    if (skews_s := detail(runs, Outcome.skew_s).dropna()).empty:
         return []
-    skew = display.quantity(runs["skew_s"].max(), "s")
-    return [f"{display.span(runs['ranks'])} ranks began each run within {skew} of each other."]
+    ranks = display.span(detail(runs, Outcome.ranks)[skews_s.index])
+    skew = display.quantity(skews_s.max(), "s")
+    return [f"{ranks} ranks began each run within {skew} of each other."]
 
 
 def _over_limit(experiment: Experiment) -> list[str]:

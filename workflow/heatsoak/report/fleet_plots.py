@@ -11,8 +11,9 @@ from matplotlib.ticker import PercentFormatter
 
 from heatsoak.report import style
 from heatsoak.report.section import Plot
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display
-from heatsoak.tables.frames import DEVICE, Experiment
+from heatsoak.tables.frames import DEVICE, Experiment, detail
 from heatsoak.verdicts.accept.findings import Verdict
 from heatsoak.verdicts.accept.verdicts import Verdicts
 
@@ -84,7 +85,7 @@ def _distributions(experiment: Experiment, checks: pd.DataFrame) -> Plot:
 
 
 def _heatmap(experiment: Experiment, checks: pd.DataFrame, verdicts: Verdicts) -> Plot:
-    runs = experiment.runs.reindex(columns=[*DEVICE, "kind", "slot"])
+    runs = experiment.runs[[*DEVICE, "kind"]].assign(slot=detail(experiment.runs, Outcome.slot))
     named = runs[runs["device_id"] != ""]
     devices = named.groupby(DEVICE, sort=False, as_index=False)[["kind", "slot"]].first()
     gpus = devices[devices["kind"] == "gpu"]

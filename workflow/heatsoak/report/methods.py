@@ -100,8 +100,7 @@ def _workloads(tables: Tables, ok: pd.DataFrame) -> Iterator[str]:
 
 def _timing(tables: Tables, ok: pd.DataFrame) -> Iterator[str]:
     """Of stepped loads only, since a user's program may have axes of the same names."""
-    stepped = [name for name, each in tables.declarations.items() if each.stepped]
-    own = ok[ok["started"].notna() & ok["workload"].isin(stepped)]
+    own = ok[ok["started"].notna() & ok["workload"].isin(tables.stepped_workloads)]
     figures = tables.results[["run", "elapsed_s"]]
     if duration := _durations(figures[figures["run"].isin(own.index)], "elapsed_s"):
         yield f"Timed loads were measured for {duration}; set-up is outside all figures."

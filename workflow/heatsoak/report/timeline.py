@@ -188,7 +188,7 @@ def _told_apart(curve: _Curve, outcome: Outcome, record: Record) -> _Curve:
     if len(sharing) < 2:
         return curve
     place = next(index for index, each in enumerate(sharing) if each is outcome)
-    note = str(outcome.columns.get("member") or "") or display.setting(outcome.columns)
+    note = outcome.member or display.setting(outcome.columns)
     return curve._replace(dashes=_DASHES[place % len(_DASHES)], note=note)
 
 
@@ -205,7 +205,7 @@ def _from_energy(found: Series | None) -> Series | None:
 
 
 def _names(record: Record, devices: list[str]) -> dict[str, str]:
-    slots = {each.device_id: each.details.get("slot") for each in record.outcomes}
+    slots = {each.device_id: each.slot for each in record.outcomes}
     names = {device: display.short_id(device) or "load" for device in devices}
     return names | {x: f"gpu {slots[x]}" for x in devices if slots.get(x) is not None}
 

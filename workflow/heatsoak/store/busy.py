@@ -16,7 +16,7 @@ def check(outcome: Outcome) -> None:
     """Store the share of the measured span that the load timed. An idle run loses its figures."""
     assert outcome.window
     wall_s, timed_s = outcome.window.end - outcome.window.start, sum(outcome.batches[-1].elapsed_s)
-    share = outcome.details["busy"] = round(timed_s / wall_s, 4)
+    share = outcome.busy = round(timed_s / wall_s, 4)
     if share < LEAST_SHARE and wall_s - timed_s > _HARMLESS_S:
         outcome.withdraw(
             f"the load kept its device busy for only {share:.0%} of the time, so its rate is not "
@@ -34,12 +34,12 @@ def check_stored(record: Record) -> None:
     if idle := next((each for each in unchecked if each.status != "ok"), None):
         # The members of `together` are measured under each other's load.
         for outcome in record.outcomes:
-            if outcome.status == "ok" and "member" in outcome.columns:
-                outcome.withdraw(f"member {idle.columns['member']}: {idle.reason}")
+            if outcome.status == "ok" and outcome.member:
+                outcome.withdraw(f"member {idle.member}: {idle.reason}")
 
 
 def _unchecked_steady_load(outcome: Outcome) -> bool:
-    if outcome.status != "ok" or "busy" in outcome.details:
+    if outcome.status != "ok" or outcome.busy is not None:
         return False
     if not (outcome.window and outcome.work and outcome.batches):
         return False

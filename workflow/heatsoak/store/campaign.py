@@ -19,7 +19,7 @@ from heatsoak.errors import HeatsoakError, RecordError
 from heatsoak.store import busy, format1, job_state, records
 from heatsoak.store.declaration import UNDECLARED, Declaration
 from heatsoak.store.job_state import JobState
-from heatsoak.store.outcomes import Kind, Outcome, Scalar, Status
+from heatsoak.store.outcomes import Kind, Outcome, Scalar, Status, device_of
 from heatsoak.store.records import Record
 from heatsoak.store.repeats import StopRule
 from heatsoak.store.software import Software
@@ -361,7 +361,7 @@ class Campaign:
         name, _, repeat = key.rpartition(".r")
         declared = self.manifest.declarations if point and self.manifest else {}
         point = point or ExpectedPoint("", name, "", {}, 0)
-        device = str(point.params.get("device") or "")
+        device = device_of(point.params)
         record = Record(
             experiment=point.experiment,
             point=name,

@@ -1,7 +1,8 @@
 """What a run found on each device. Plain data, stored in records as it stands."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, Self, TypeVar, cast, overload
 
 Scalar = str | int | float | bool | None
 Status = Literal["ok", "skipped", "failed", "not_measured"]
@@ -9,6 +10,7 @@ Kind = Literal["cpu", "gpu", "node", "group"]
 """A group is several nodes that gave one result. Its `host` is their host list."""
 Better = Literal["higher", "lower"]
 PairStatus = Literal["ok", "not_measured", "dead", "wrong_payload"]
+T = TypeVar("T", bound=Scalar)
 
 
 def kind_of(device: str) -> Kind:
@@ -16,6 +18,11 @@ def kind_of(device: str) -> Kind:
     if device.partition(":")[0] == "gpu":
         return "gpu"
     return "cpu" if device == "cpu" else "node"
+
+
+def device_of(params: Mapping[str, Scalar]) -> str:
+    """The device that a point asks for. Empty for a workload that takes none."""
+    return str(params.get("device") or "")
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,29 @@ class Batches:
     elapsed_s: list[float] = field(default_factory=list)
 
 
+class Detail(Generic[T]):
+    """An entry of `Outcome.details` that other code relies on, as an attribute with a type.
+
+    It is None where it was never set. `frames.detail` gives its column of `runs`.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    @overload
+    def __get__(self, outcome: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, outcome: "Outcome", owner: type) -> T | None: ...
+    def __get__(self, outcome: "Outcome | None", owner: type) -> Self | T | None:
+        return self if outcome is None else cast(T | None, outcome.details.get(self.name))
+
+    def __set__(self, outcome: "Outcome", value: T) -> None:
+        outcome.details[self.name] = value
+
+    def __delete__(self, outcome: "Outcome") -> None:
+        outcome.details.pop(self.name, None)
+
+
 @dataclass
 class Outcome:
     """A run on one device: one row of the `runs` table."""
@@ -142,6 +172,30 @@ class Outcome:
     pairs: list[Pair] = field(default_factory=list)
     """Its results as a sender. The outcomes of one run with the same `columns` form a matrix."""
 
+    slot = Detail[int]()
+    """A GPU's number on its node."""
+    busy = Detail[float]()
+    """The share of the measured span that a steady load timed."""
+    late_s = Detail[float]()
+    """From the agreed start to its first step."""
+    skew_s = Detail[float]()
+    """Between the first start and the last, over all ranks of a synchronised run."""
+    ranks = Detail[int]()
+    foreign_load = Detail[float]()
+    """The other processes on its GPU, or the per cent of its CPUs that others kept busy."""
+    limited_by = Detail[str]()
+    """The keys with which the config held its device below full speed, with spaces between."""
+    unmet_condition = Detail[bool]()
+    """It failed because a condition did not hold, which says nothing of the device."""
+    memory_bytes = Detail[int]()
+    """What a load that fills the memory took of it."""
+    memory_share = Detail[float]()
+    """Of the device's memory, what a search for wrong words covered."""
+    link = Detail[str]()
+    link_max = Detail[str]()
+    """In words: the link that its data crossed, and the best state that this link can have."""
+    member_workload = Detail[str]()
+
     def __post_init__(self) -> None:
         if self.kind == "node":
             self.kind = kind_of(self.device)
@@ -149,6 +203,11 @@ class Outcome:
     @property
     def on_gpu(self) -> bool:
         return self.kind == "gpu"
+
+    @property
+    def member(self) -> str:
+        """Its label among workloads that ran together. Empty if it ran alone."""
+        return str(self.columns.get("member") or "")
 
     def withdraw(self, reason: str) -> None:
         """The run gives no result, through no fault of its device."""

@@ -197,7 +197,7 @@ class RunEnergy:
 
     def _shares_cpus(self, outcome: Outcome, window: Phase) -> bool:
         return any(
-            other.columns.get("member") == outcome.columns.get("member")
+            other.member == outcome.member
             and other.columns.get("numa") != outcome.columns.get("numa")
             for other in self._cpu_loads(window)
         )

@@ -12,6 +12,7 @@ import pandas as pd
 
 from heatsoak.store import intervals, records
 from heatsoak.store.declaration import Declaration
+from heatsoak.store.outcomes import Detail, Outcome
 from heatsoak.store.records import Record
 
 DEVICE = ["host", "device_id"]
@@ -111,6 +112,16 @@ class Tables:
         summary["overall"] = work / elapsed_s.groupby(group).sum()
         return summary
 
+    @property
+    def disturbed(self) -> "pd.Series[bool]":
+        """For each row of `runs`, whether other processes used its device."""
+        return detail(self.runs, Outcome.foreign_load).astype(float) > 0
+
+    @property
+    def stepped_workloads(self) -> list[str]:
+        """See `Declaration.stepped`."""
+        return [name for name, declared in self.declarations.items() if declared.stepped]
+
     def keys(self, table: str) -> pd.DataFrame:
         keys = run_keys(self.runs, self.axes, table)
         if table != "measurements":
@@ -180,6 +191,11 @@ class Experiment:
     def values(self, metric: str) -> "pd.Series[float]":
         """One metric, indexed by `run`."""
         return self.measurements[self.measurements["metric"] == metric].set_index("run")["value"]
+
+
+def detail(runs: pd.DataFrame, which: Detail[Any]) -> "pd.Series[Any]":
+    """Its column. All values are missing if no run has this detail."""
+    return runs.reindex(columns=[which.name])[which.name]
 
 
 def run_keys(runs: pd.DataFrame, axes: list[str], table: str) -> pd.DataFrame:

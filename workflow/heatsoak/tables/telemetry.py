@@ -33,7 +33,7 @@ _GAUGES = ("clock", "memory_clock", "temperature", "power_limit", "pcie_width", 
 ACTIVITIES = ("sm_activity", "tensor_activity", "dram_activity")
 # What the device states of itself, and the run of its device.
 _STATED = ["power_limit", "power_default_limit", "clock_max", "memory_clock_max"]
-_STATED += ["pcie_max_width", "foreign_load"]
+_STATED += ["pcie_max_width", Outcome.foreign_load.name]
 _FEWEST_CLOCK_READINGS = 5
 COLUMNS = (
     *_GAUGES,
@@ -51,7 +51,7 @@ COLUMNS = (
     "throttled",
     "throttled_readings",
     *THROTTLES,
-    "foreign_load",
+    Outcome.foreign_load.name,
     *STANDING,
 )
 Readings = Mapping[tuple[str, str], Series]

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from heatsoak.devices.reach import Reach
 from heatsoak.store.declaration import Declaration
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display
-from heatsoak.tables.frames import Tables
+from heatsoak.tables.frames import Tables, detail
 from heatsoak.verdicts.accept.findings import Verdict
 from heatsoak.verdicts.accept.verdicts import DeviceVerdict, Verdicts
 
@@ -64,10 +65,9 @@ class Checklist:
 
 def of_campaign(tables: Tables, verdicts: Verdicts) -> Checklist | None:
     """If it tested both the speed and the memory of all the GPUs of one host."""
-    runs = tables.runs.reindex(columns=["device", "workload", "memory_share"])
-    runs = runs[runs["device"] == "gpu"]
+    runs = tables.runs[tables.runs["device"] == "gpu"]
     hosts = tables.runs["host"].unique()
-    if len(hosts) != 1 or runs["memory_share"].isna().all():
+    if len(hosts) != 1 or detail(runs, Outcome.memory_share).isna().all():
         return None
     if not any(_tests_speed(tables.declarations[name]) for name in runs["workload"].unique()):
         return None
@@ -90,7 +90,7 @@ def items(tables: Tables, verdicts: Verdicts) -> list[Item]:
 
 def _untested(tables: Tables) -> Iterator[Item]:
     """The parts of the host that no load reached."""
-    runs, facts = tables.runs.reindex(columns=["kind", "device_id", "memory_share"]), tables.devices
+    runs, facts = tables.runs, tables.devices
     of_node = facts[facts["device_id"] == "node"].dropna(subset="value")
     reach = Reach.from_facts(dict(display.tuples(of_node, ["key", "value"])))
     on_cpu = runs[runs["kind"] == "cpu"]
@@ -99,7 +99,7 @@ def _untested(tables: Tables) -> Iterator[Item]:
     elif reach.cpus_not_allowed:
         reason = "not tested, as this process may not use them"
         yield Item("other cpus", Verdict.NOT_JUDGED, f"cpu {reach.cpus_not_allowed}", reason=reason)
-    if on_cpu["memory_share"].isna().all():
+    if detail(on_cpu, Outcome.memory_share).isna().all():
         yield Item("host memory", Verdict.NOT_JUDGED, reason="not tested")
     for address in reach.gpus_without_driver.split():
         reason = "it is on the PCI bus, but no driver has taken it"
@@ -161,8 +161,10 @@ def _searches_for_errors(tables: Tables, each: DeviceVerdict) -> Iterator[Item]:
         if not declared.stepped or _tests_speed(declared):
             continue
         notes = list(dict.fromkeys(filter(None, own["warnings"])))
-        by_place = own.reindex(columns=["case", "memory_bytes", "memory_share"]).groupby("case")
-        size, share = by_place.min().astype(float).sum()
+        size, share = (
+            detail(own, covered).astype(float).groupby(own["case"]).min().sum()
+            for covered in (Outcome.memory_bytes, Outcome.memory_share)
+        )
         if share:
             notes.insert(0, f"tested {size / 2**30:.1f} GiB, {100 * share:.2g}% of the memory")
         verdict = Verdict.PASS if (own["status"] == "ok").all() else Verdict.NOT_MEASURED

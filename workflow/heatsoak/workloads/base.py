@@ -142,7 +142,7 @@ def gpu_lane(
     gpu: Gpu, device: str, set_up: Callable[[ExitStack], Load], touched: Iterable[Gpu] = ()
 ) -> Lane:
     peers = tuple(each.uuid for each in touched if each != gpu)
-    details: dict[str, Scalar] = {"slot": gpu.ordinal, "pci_address": gpu.pci_address}
+    details: dict[str, Scalar] = {Outcome.slot.name: gpu.ordinal, "pci_address": gpu.pci_address}
     return Lane(
         device, gpu.uuid, gpu.model, set_up, details=details, vendor=gpu.vendor, peers=peers
     )

@@ -13,11 +13,12 @@ from dataclasses import replace
 from importlib import import_module
 
 from heatsoak.report.section import Section
-from heatsoak.tables.frames import Experiment
+from heatsoak.store.outcomes import Outcome
+from heatsoak.tables.frames import Experiment, detail
 
 
 def find(experiment: Experiment) -> Iterator[Section]:
-    members = set(experiment.runs.get("member_workload", []))
+    members = set(detail(experiment.runs, Outcome.member_workload).dropna())
     for name in (module.name for module in pkgutil.iter_modules(__path__)):
         if name != experiment.workload and name not in members:
             continue

@@ -9,8 +9,9 @@ import pandas as pd
 from heatsoak import units
 from heatsoak.config.acceptance import Floor
 from heatsoak.config.models import hertz, watts
-from heatsoak.store import work
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display
+from heatsoak.tables.frames import detail
 
 
 def apply(
@@ -18,11 +19,11 @@ def apply(
 ) -> tuple[pd.DataFrame, list[str]]:
     """Measurements with a `floor` and a `ceiling`, and a sentence for each floor left unused."""
     low, high, unused = np.full(len(rows), np.nan), np.full(len(rows), np.nan), []
+    limits = detail(runs, Outcome.limited_by).dropna().map(str.split)
     for floor in floors:
         applies = _matches(rows, floor)
-        if work.LIMITED_BY in runs and not floor.experiment:
+        if len(limits) and not floor.experiment:
             # A run that is slow on purpose needs a floor that names its experiment or its setting.
-            limits = runs[work.LIMITED_BY].dropna().str.split()
             applies &= ~rows["run"].isin(limits.index[limits.map(set(floor.where).isdisjoint)])
         given = floor.model_dump(exclude_defaults=True, exclude={"where"}) | floor.where
         if not applies.any():

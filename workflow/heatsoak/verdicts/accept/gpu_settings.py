@@ -8,9 +8,10 @@ from typing import Any
 
 import pandas as pd
 
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display, gpu_models, peaks
 from heatsoak.tables.display import quantity
-from heatsoak.tables.frames import DEVICE, Tables
+from heatsoak.tables.frames import DEVICE, Tables, detail
 from heatsoak.verdicts.accept.findings import Criterion, Device, Verdict
 
 # Shares of the highest clocks. A V100's default application clock is 86% of its highest.
@@ -38,7 +39,8 @@ def criteria(tables: Tables) -> Iterator[tuple[Device, Criterion]]:
     shares = figures[figures["metric"] == peaks.SHARE_OF_EXPECTED].dropna(subset="value")
     # Only the runs that are known to keep a GPU or its link busy show its clock and its link.
     busy = sensed[sensed.index.isin(shares["run"])]
-    links = runs.reindex(busy.index, columns=[*DEVICE, "link", "link_max"])
+    links = runs[DEVICE].join(detail(runs, Outcome.link)).join(detail(runs, Outcome.link_max))
+    links = links.loc[busy.index]
     for rows, value, default, judge in (
         (busy[links["link"].isna()], "clock", "clock_max", _clock),
         (sensed, "power_limit", "power_default_limit", _power_limit),

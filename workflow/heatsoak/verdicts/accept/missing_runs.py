@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from heatsoak.store import work
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display
-from heatsoak.tables.frames import DEVICE, Tables, asked
+from heatsoak.tables.frames import DEVICE, Tables, asked, detail
 from heatsoak.verdicts.accept import unproven
 from heatsoak.verdicts.accept.findings import Device, Finding, Verdict
 from heatsoak.verdicts.results import with_ids
@@ -32,14 +32,14 @@ class _Run(NamedTuple):
     reason: str
     at_fault: bool
     wrong_values: int
-    foreign_load: float
+    disturbed: bool
     unmet_condition: bool
     """A setting that it asked for did not hold, which says nothing of the device."""
 
 
 def find(tables: Tables) -> Iterator[Finding]:
     runs = tables.runs.assign(named=~tables.runs["device_id"].isin(["", "node"]))
-    runs["unmet_condition"] = _unmet(runs)
+    runs = runs.assign(unmet_condition=_unmet(runs), disturbed=tables.disturbed)
     runs = with_ids(runs[runs["tests_hardware"]]).reindex(columns=_Run._fields)
     if (unfinished := runs[runs["status"] != "ok"]).empty:
         return
@@ -55,7 +55,7 @@ def find(tables: Tables) -> Iterator[Finding]:
         again = not doubted and (
             (run.host, run.device_id, run.point) in failed_before
             and expected.could_be_made(run)
-            and not (run.foreign_load > 0 or run.unmet_condition)
+            and not (run.disturbed or run.unmet_condition)
         )
         at_fault = (run.at_fault and not doubted) or again
         verdict = Verdict.FAIL if failed and at_fault else Verdict.NOT_MEASURED
@@ -77,14 +77,14 @@ def find(tables: Tables) -> Iterator[Finding]:
 
 
 def _unmet(runs: pd.DataFrame) -> "pd.Series[bool]":
-    return runs.reindex(columns=[work.UNMET])[work.UNMET].notna()
+    return detail(runs, Outcome.unmet_condition).notna()
 
 
 def _failed_before(tables: Tables) -> set[tuple[str, str, str]]:
     """The host, GPU and point of each earlier attempt that failed. Programs do not count."""
     if (attempts := tables.attempts).empty:
         return set()
-    stepped = [name for name, declared in tables.declarations.items() if declared.stepped]
+    stepped = tables.stepped_workloads
     on_gpu = (attempts["kind"] == "gpu") & (attempts["device_id"] != "")
     failed = on_gpu & (attempts["status"] == "failed") & attempts["workload"].isin(stepped)
     return set(display.tuples(attempts[failed & ~_unmet(attempts)], [*DEVICE, "point"]))

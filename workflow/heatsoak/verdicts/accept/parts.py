@@ -23,10 +23,9 @@ def criteria(tables: Tables, rules: Accept) -> Iterator[tuple[Device, Criterion]
     of the reference."""
     if tables.parts.empty:
         return
-    runs = tables.runs.reindex(columns=[*_RUN, "label", "tests_hardware", "foreign_load"])
+    runs = tables.runs[[*_RUN, "label", "tests_hardware"]].assign(disturbed=tables.disturbed)
     rows = tables.parts.astype(dict.fromkeys(["name", "metric", "group"], str))
     rows = rows.join(runs[runs["tests_hardware"]], on="run", how="inner")
-    rows["disturbed"] = rows["foreign_load"].astype(float) > 0
     # Repeats under foreign load count only where a part has no others.
     own = rows.groupby([*_PEERS, "name"], sort=False)
     rows = rows[~rows["disturbed"] | own["disturbed"].transform("all")]

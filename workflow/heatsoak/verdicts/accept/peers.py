@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from heatsoak.tables.frames import DEVICE, Tables
+from heatsoak.store.outcomes import Outcome
+from heatsoak.tables.frames import DEVICE, Tables, detail
 
 _PLACES = ["numa", "src_gpu", "dst_gpu"]
 
@@ -60,7 +61,7 @@ def _routes(tables: Tables, results: pd.DataFrame, min_peers: int) -> pd.DataFra
 
 def _slots(tables: Tables) -> "pd.Series[float]":
     """Each device's place in its node. If no run states it, the order of the ids is used."""
-    runs = tables.runs.reindex(columns=[*DEVICE, "kind", "slot"])
+    runs = tables.runs[[*DEVICE, "kind"]].assign(slot=detail(tables.runs, Outcome.slot))
     gpus = runs[(runs["kind"] == "gpu") & (runs["device_id"] != "")]
     stated = pd.to_numeric(gpus.groupby(DEVICE)["slot"].first(), errors="coerce").astype(float)
     return stated.fillna(stated.groupby(level="host").cumcount().astype(float))

@@ -91,7 +91,7 @@ def _judge_attempts(
                 lowest=min(values),
                 highest=max(values),
                 repeats=len(values),
-                foreign_load=all(outcome.details.get("foreign_load") for outcome in outcomes),
+                foreign_load=all(outcome.foreign_load for outcome in outcomes),
             )
             check = checks.check(then, now.peers, rules)
             yield EarlierAttempt(

@@ -7,8 +7,9 @@ import pandas as pd
 
 from heatsoak.config.acceptance import Accept
 from heatsoak.store.declaration import Ceiling
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import peaks
-from heatsoak.tables.frames import Tables
+from heatsoak.tables.frames import Tables, detail
 from heatsoak.verdicts.accept import gpu_settings, unproven
 from heatsoak.verdicts.accept.findings import Verdict
 
@@ -58,7 +59,7 @@ def for_results(tables: Tables, repeats: pd.DataFrame, results: pd.DataFrame) ->
     rows = repeats[["result", "workload", "metric"]].assign(
         share=runs.map(shares["value"]),
         note=runs.map(shares["note"]),
-        on_link=runs.map(tables.runs.reindex(columns=["link"])["link"].notna()),
+        on_link=runs.map(detail(tables.runs, Outcome.link).notna()),
         error=runs.map(sensed["clock_error"]),
         slow_clocks=runs.map(gpu_settings.slow_clocks(sensed)),
         unproven=runs.map(unproven.of(tables.runs)),

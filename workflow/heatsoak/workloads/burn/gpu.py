@@ -107,7 +107,7 @@ class GpuBurn(Load):
 
     def describe(self, outcome: Outcome) -> None:
         outcome.columns["dtype"] = self.products.matrices.dtype
-        outcome.details["memory_bytes"] = (len(self.products.slots) + 1) * self.products.size
+        outcome.memory_bytes = (len(self.products.slots) + 1) * self.products.size
         self.interludes.leave_out(outcome)
         if self._trials:
             outcome.details["trials"] = ", ".join(f"{x} {w:.0f} W" for x, w in self._trials.items())
