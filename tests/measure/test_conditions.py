@@ -22,7 +22,6 @@ from heatsoak.measure import runner as runner_module
 from heatsoak.plan import points
 from heatsoak.plan.specs import Task
 from heatsoak.sampling.recorder import Recorder
-from heatsoak.store import work
 from heatsoak.store.outcomes import Outcome
 
 CPU, CPUS = min(os.sched_getaffinity(0)), "sys/devices/system/cpu"
@@ -76,7 +75,7 @@ def unmet(record, *words):
     for each in record.outcomes:
         assert (each.status, each.figures, each.at_fault) == ("failed", [], False)
         assert all(word in each.reason for word in words), each.reason
-    return all(each.details[work.UNMET] for each in record.outcomes)
+    return all(each.unmet_condition for each in record.outcomes)
 
 
 def test_only_the_loaded_gpus_are_set_and_they_get_their_own_old_limits_back(measure, controls):
@@ -98,7 +97,7 @@ def test_only_the_loaded_gpus_are_set_and_they_get_their_own_old_limits_back(mea
 def test_a_crash_restores_too(measure, controls):
     (record,) = measure(power_limit="400W", fault="segfault")
     assert [each.status for each in record.outcomes] == ["ok", "failed"]
-    assert work.UNMET not in record.outcomes[1].details
+    assert record.outcomes[1].unmet_condition is None
     assert controls.watts == [700] * 3
 
 

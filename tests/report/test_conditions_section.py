@@ -28,7 +28,7 @@ def capped(watts, host="nid001", repeat=1, speed=1.0):
     )
     format1.upgrade(record.outcomes, record.facts)
     record.facts[record.outcomes[0].device_id] |= {"power_limit": 700, "power_default_limit": 700}
-    record.outcomes[0].details[work.LIMITED_BY] = "power_limit"
+    record.outcomes[0].limited_by = "power_limit"
     declaration = RunConditions({"power_limit": watts}).added_to(record.declaration)
     return replace(record, declaration=declaration, work=work.Work("gemm", params))
 
@@ -84,7 +84,7 @@ def test_a_setting_that_fails_again_on_one_node_condemns_nothing(tmp_path):
     records = [capped(400, synthetic.node(n)) for n in range(1, 6)]
     outcome = records[0].outcomes[0]
     outcome.status, outcome.reason, outcome.figures = "failed", "it was not set", []
-    outcome.details[work.UNMET] = True
+    outcome.unmet_condition = True
     records.append(replace(records[0], attempt=2))
     devices = judge(tables(tmp_path, records), Accept()).devices.set_index("host")
     assert list(devices.loc["nid001", ["verdict", "action"]]) == ["not_measured", "fix"]

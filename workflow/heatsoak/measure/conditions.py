@@ -22,7 +22,7 @@ from heatsoak.measure.indirect_settings import SiteSetting
 from heatsoak.plan.conditions import UNITS
 from heatsoak.plan.specs import Point
 from heatsoak.sampling.sensors import nvidia
-from heatsoak.store import readings, work
+from heatsoak.store import readings
 from heatsoak.store.outcomes import Outcome, Phase, Scalar, kind_of
 from heatsoak.store.records import Record
 from heatsoak.store.traces import Trace
@@ -164,8 +164,8 @@ class Settings:
     def conclude(self, record: Record) -> None:
         """Fail each result whose settings were not made, or did not hold while it was measured."""
         for outcome in record.outcomes if self._wanted else ():
-            own = str(outcome.details.get(work.LIMITED_BY, "")).split()
-            outcome.details[work.LIMITED_BY] = " ".join([*own, *self._wanted])
+            own = (outcome.limited_by or "").split()
+            outcome.limited_by = " ".join([*own, *self._wanted])
             if self._problem and outcome.reason == self._problem:
                 _fail(outcome, self._problem)
             elif outcome.status == "ok":
@@ -199,7 +199,7 @@ def hold_for_all(record: Record, checked: Outcome, gather: Callable[[str], list[
 
     A node whose results come from another has its own readings in `checked`.
     """
-    unmet = (f"on {record.host}: {x.reason}" for x in record.outcomes if work.UNMET in x.details)
+    unmet = (f"on {record.host}: {x.reason}" for x in record.outcomes if x.unmet_condition)
     reason = next(filter(None, gather(next(unmet, ""))), "")
     for outcome in record.outcomes:
         outcome.details |= checked.details

@@ -127,7 +127,7 @@ class Ranks:
         return start
 
     def _note_other_ranks(self, record: Record) -> None:
-        late = [x.details["late_s"] for x in record.outcomes if "late_s" in x.details]
+        late = [x.late_s for x in record.outcomes if x.late_s is not None]
         sound = all(outcome.status == "ok" for outcome in record.outcomes)
         try:
             notes = self.gather((late, sound))
@@ -140,10 +140,11 @@ class Ranks:
         starts = [each for note in notes if note for each in note[0]]
         others = [self._name(n) for n, x in enumerate(notes) if n != self.rank and not (x and x[1])]
         for outcome in record.outcomes:
-            outcome.details |= {"rank": self.rank, "ranks": sum(bool(x and x[0]) for x in notes)}
+            outcome.details["rank"] = self.rank
+            outcome.ranks = sum(bool(x and x[0]) for x in notes)
             if late:
                 skew_s = max(starts) - min(starts) + 2 * self._uncertainty_s
-                outcome.details["skew_s"] = round(skew_s, 6)
+                outcome.skew_s = round(skew_s, 6)
                 outcome.details["clock_uncertainty_s"] = round(self._uncertainty_s, 7)
             if others:
                 more = f" and {len(others) - 3} more" if len(others) > 3 else ""

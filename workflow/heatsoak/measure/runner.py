@@ -28,7 +28,7 @@ from heatsoak.sampling.recorder import Recorder
 from heatsoak.sampling.sensors.quantities import WITHIN_NODE
 from heatsoak.store import records, redaction, spools
 from heatsoak.store.campaign import Campaign
-from heatsoak.store.outcomes import Outcome, Scalar
+from heatsoak.store.outcomes import Outcome, Scalar, device_of
 from heatsoak.store.records import Record
 
 LOG_LIMIT_BYTES = 2**20
@@ -90,7 +90,7 @@ class Runner(RunHooks):
             recover()
             variables = point.conditions.variables()
         except HeatsoakError as error:
-            unmade = Outcome(str(point.params.get("device") or ""))
+            unmade = Outcome(device_of(point.params))
             harness.fail(unmade, error, optional=False)
             return RunResult([unmade])
         if variables != self._variables:  # libraries read theirs when they load

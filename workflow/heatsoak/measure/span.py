@@ -158,11 +158,11 @@ def _as_group(parts: list[Record], ranks: Ranks) -> Record:
     """One record for the group, which holds each node's own."""
     first, hosts = parts[0], sorted(part.host for part in parts)
     # A load on one device is that node's own, and so is a program that every node ran.
-    everywhere = {x.columns.get("member") for part in parts[1:] for x in part.outcomes} - {None}
+    everywhere = {x.member for part in parts[1:] for x in part.outcomes} - {""}
 
     def is_own(outcome: Outcome) -> bool:
         missing_gpu = outcome.on_gpu and outcome.at_fault
-        return bool(outcome.device_id or missing_gpu or outcome.columns.get("member") in everywhere)
+        return bool(outcome.device_id or missing_gpu or outcome.member in everywhere)
 
     bad = next(((x.host, y) for x in parts for y in x.outcomes if y.status != "ok"), None)
     shared = [x for x in first.outcomes if not is_own(x)]

@@ -87,8 +87,8 @@ def upgrade(outcomes: list[Outcome], facts: dict[str, dict[str, Scalar]]) -> Non
             outcome.vendor = outcome.vendor or "NVIDIA"
         elif outcome.device_id == "cpu":
             outcome.vendor = outcome.vendor or str(facts.get("cpu", {}).get("vendor") or "")
-        if label := outcome.columns.get("member"):
-            outcome.details["member_workload"] = str(label).partition(" ")[0]
+        if outcome.member:
+            outcome.member_workload = outcome.member.partition(" ")[0]
 
 
 def fields(workload: str) -> list[str]:

@@ -13,10 +13,6 @@ from heatsoak.store.outcomes import Scalar
 
 Files = dict[str, str]
 """A digest of each file of a user's program, by the name that the command gives it."""
-LIMITED_BY = "limited_by"
-"""A detail of an outcome: the keys with which the config held its device below full speed."""
-UNMET = "unmet_condition"
-"""A detail of a failed outcome: true if it failed because a condition did not hold."""
 
 
 @dataclass(frozen=True)

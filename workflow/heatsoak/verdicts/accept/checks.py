@@ -148,8 +148,7 @@ def _medians(tables: Tables, rows: pd.DataFrame) -> pd.DataFrame:
     cost = (rows["better"] == "lower") & ((usual > 0) | never_zero)
     values = rows["value"].mask(cost & (rows["value"] <= 0))
     # Repeats under foreign load count only where the device has no others.
-    load = tables.runs.reindex(columns=["foreign_load"])["foreign_load"].astype(float)
-    disturbed = rows["run"].map(load) > 0
+    disturbed = rows["run"].map(tables.disturbed).astype(bool)
     always = (disturbed | values.isna()).groupby(rows["result"]).transform("all")
     repeats = values.mask(disturbed & ~always).groupby(rows["result"])
     table = rows.assign(foreign_load=always).drop_duplicates("result").set_index("result")

@@ -62,8 +62,7 @@ def _judges(
     matrices = list(pairs.matrices(rows, with_ids(runs)))
     z = fleet_rule.z_limit(sum(len(each.runs) for each in matrices), rules)
     rules = rules.model_copy(update={"z_score": z})
-    load = tables.runs.reindex(columns=["foreign_load"])["foreign_load"].astype(float)
-    medians = medians.assign(disturbed=medians["run"].map(load) > 0)
+    medians = medians.assign(disturbed=medians["run"].map(tables.disturbed).astype(bool))
     for number, matrix in enumerate(matrices):
         is_own = medians["case"].isin(matrix.runs["case"]) & (medians["metric"] == matrix.metric)
         # The groups of all other results count from 0.

@@ -71,12 +71,11 @@ def with_devices(campaigns: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
 
 def reduced(tables: Tables) -> pd.DataFrame:
     """A row for each `DeviceRepeats`, with `device_id` for its `device`, and with `log_median`."""
-    loaded = tables.runs.reindex(columns=["foreign_load"])["foreign_load"].astype(float) > 0
     rows = with_ids(tables.measurements)
     rows = rows[judged(rows)]
     keys = ["case", "metric", *DEVICE]
     rows = rows.drop_duplicates([*keys, "point", "repeat"])  # two experiments may share a run
-    number, disturbed = rows.groupby(keys, sort=False).ngroup(), rows["run"].map(loaded)
+    number, disturbed = rows.groupby(keys, sort=False).ngroup(), rows["run"].map(tables.disturbed)
     clean = rows["value"].mask(disturbed.astype(bool))
     values, logs = clean.groupby(number), np.log(clean.where(clean > 0)).groupby(number)
     table = rows[~number.duplicated()].reset_index(drop=True)

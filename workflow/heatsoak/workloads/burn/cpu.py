@@ -75,7 +75,7 @@ class CpuBurn(Load):
             raise WrongResult(wrong.total(), self._checked, "checksums", cores)
 
     def describe(self, outcome: Outcome) -> None:
-        outcome.details["memory_bytes"] = sum(each.tiles.nbytes for each in self.buffers)
+        outcome.memory_bytes = sum(each.tiles.nbytes for each in self.buffers)
         self.interludes.leave_out(outcome)
         if outcome.figures:
             outcome.figures.append(sustained(outcome))

@@ -4,7 +4,6 @@ import time
 from dataclasses import replace
 
 from heatsoak.store.outcomes import Figure, Outcome
-from heatsoak.store.work import LIMITED_BY
 from heatsoak.workloads.base import Load
 
 NOTE = "mean over work and rest"
@@ -52,7 +51,7 @@ class AtLevel(Load):
     def describe(self, outcome: Outcome) -> None:
         self._load.describe(outcome)
         outcome.details.pop("interludes", None)  # here they count as work
-        outcome.details[LIMITED_BY] = "level"
+        outcome.limited_by = "level"
         if not outcome.figures:
             return
         batches_s = outcome.batches[-1].elapsed_s

@@ -110,9 +110,9 @@ class MemoryTest(Load):
 
     def describe(self, outcome: Outcome) -> None:
         errors = self._new_errors()
+        outcome.memory_bytes = self.size_bytes
+        outcome.memory_share = self.size_bytes / self._total_bytes
         outcome.details |= {
-            "memory_bytes": self.size_bytes,
-            "memory_share": self.size_bytes / self._total_bytes,
             "passes": self._passes,
             "new_corrected_errors": errors.corrected if errors else None,
             "new_uncorrected_errors": errors.uncorrected if errors else None,

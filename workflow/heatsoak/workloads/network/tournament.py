@@ -96,7 +96,7 @@ class Tournament(Load):
                     f"foreign load: its rank lost {share:.0%} of its CPU's time"
                 )
                 if excuses:
-                    outcome.details["foreign_load"] = round(100 * share, 2)
+                    outcome.foreign_load = round(100 * share, 2)
 
     def _play_round(self, routes: list[Route]) -> None:
         for route in routes:

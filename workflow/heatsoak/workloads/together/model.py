@@ -136,7 +136,7 @@ class Together(Workload):
                 cpus = drivers.pop() if drivers and _needs_driver(lane, bool(share)) else lane.cpus
                 columns = {**member.stated_params(), **lane.columns, "member": label}
                 details = {**lane.details, "cpu_list": format_list(cpus) if cpus else None}
-                details["member_workload"] = member.name
+                details[Outcome.member_workload.name] = member.name
                 pace = self._paced(lane.pace or member.pace())
                 group.append(replace(lane, cpus=cpus, columns=columns, details=details, pace=pace))
             groups.append(group)
