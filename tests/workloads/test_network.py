@@ -157,6 +157,7 @@ def test_dead_nodes_soon_stop_playing_and_their_partners_do_not(aborts):
     [
         ("4MiB", {1: 0.02, 2: 0.4}, {"n2": 40}),
         ("4MiB", dict.fromkeys(range(3), 0.5), {}),
+        ("4MiB", {0: 0.2, 1: 0.3, 2: 0.6}, {"n2": 60}),
         (8, dict.fromkeys(range(3), 0.5), {"n0": 50, "n1": 50, "n2": 50}),
     ],
 )

@@ -21,7 +21,7 @@ from heatsoak.workloads.network.settings import Settings
 
 _CUT_OFF_AFTER = 3
 """A node plays no more once it has failed this many working partners in a row."""
-_MOST_OFF_CPU = 0.1
+_MOST_OFF_CPU, _CLEARLY_MORE = 0.1, 0.2
 
 
 class Tournament(Load):
@@ -88,14 +88,15 @@ class Tournament(Load):
 
     def _note_foreign_load(self, outcomes: list[Outcome]) -> None:
         shares = [fmean(self._off_cpu[node] or [0]) for node in range(len(outcomes))]
-        # Long messages depend less on the CPU, so a load on most nodes excuses none of them.
-        excuses = self._settings.short or median_low(shares) <= _MOST_OFF_CPU
+        # Long messages depend less on the CPU, so a load that most nodes share excuses none.
+        usual = median_low(shares)
+        shared = not self._settings.short and usual > _MOST_OFF_CPU
         for outcome, share in zip(outcomes, shares, strict=True):
             if share > _MOST_OFF_CPU:
                 outcome.warnings.append(
                     f"foreign load: its rank lost {share:.0%} of its CPU's time"
                 )
-                if excuses:
+                if not shared or share > usual + _CLEARLY_MORE:
                     outcome.foreign_load = round(100 * share, 2)
 
     def _play_round(self, routes: list[Route]) -> None:
