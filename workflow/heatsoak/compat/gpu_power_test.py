@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from heatsoak.store.pulses import Edges
 from heatsoak.store.records import Record
 from heatsoak.units import show
 
@@ -10,10 +11,12 @@ def lines(record: Record) -> Iterator[str]:
     from heatsoak.tables import energy
 
     for outcome in (each for each in record.outcomes if each.status == "ok"):
+        edges = Edges.of(outcome)
+        assert edges
         figures = [*outcome.figures, *energy.figures(record, outcome)]
         shown = {x.metric: show(x.value, x.unit) for x in figures if x.value is not None}
         parts = [
-            f"{outcome.details['edges']} edges",
+            f"{edges.count} edges",
             f"99% within {shown['edge_error']}",
             f"worst {shown['worst_edge_error']}",
             f"{shown['flops']} when up",

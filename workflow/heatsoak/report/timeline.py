@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from heatsoak.report import style
 from heatsoak.store.outcomes import Outcome, Phase
+from heatsoak.store.pulses import Edges
 from heatsoak.store.records import Record
 from heatsoak.tables import display
 from heatsoak.tables.energy import rate_unit
@@ -154,11 +155,10 @@ def _panels(
 
 def _work(record: Record, outcome: Outcome) -> Iterator[tuple[tuple[str, str], Array, Array]]:
     """What a load did over time, each curve with its panel's name and unit."""
-    if "scheduled_edges" in outcome.series and outcome.window:
+    if (stored := Edges.of(outcome)) and outcome.window:
         # A batch blends up and down phases, so its rate would show neither.
-        edges, levels = schedule(record, outcome)
-        whole = len(edges) == outcome.details["edges"]  # a very long train keeps only its first
-        end = max(edges[-1], outcome.window.end) if whole else edges[-1]
+        edges, levels = schedule(record, stored)
+        end = max(edges[-1], outcome.window.end) if stored.all_kept else edges[-1]
         t = np.append(edges, end).repeat(2)[1:-1]
         yield ("scheduled", "%"), t, 100 * levels.repeat(2)
         return
@@ -175,11 +175,10 @@ def _work(record: Record, outcome: Outcome) -> Iterator[tuple[tuple[str, str], A
                 yield (metric, rate_unit(record, metric)), spans, rate.repeat(2)
 
 
-def schedule(record: Record, outcome: Outcome) -> tuple[Array, Array]:
+def schedule(record: Record, edges: Edges) -> tuple[Array, Array]:
     """A pulse train's edges on the record's clock, and the share of the full load after each."""
-    first_s = float(outcome.details["first_edge_monotonic_s"] or 0) - record.trace.origin
-    edges, levels = (np.array(outcome.series[key]) for key in ("scheduled_edges", "edge_levels"))
-    return first_s + edges, levels
+    first_s = edges.first_monotonic_s - record.trace.origin
+    return first_s + np.array(edges.scheduled_s), np.array(edges.levels)
 
 
 def _told_apart(curve: _Curve, outcome: Outcome, record: Record) -> _Curve:

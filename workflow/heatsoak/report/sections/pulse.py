@@ -12,6 +12,7 @@ from heatsoak.report import style
 from heatsoak.report.section import Plot, Section, Table
 from heatsoak.report.timeline import schedule, thin
 from heatsoak.store.outcomes import Outcome
+from heatsoak.store.pulses import Edges
 from heatsoak.store.records import Record
 from heatsoak.tables import display
 from heatsoak.tables.frames import Experiment
@@ -32,6 +33,7 @@ class Train(NamedTuple):
 
     record: Record
     outcome: Outcome
+    stored: Edges
     edges: Array
     levels: Array
     power: Series | None
@@ -57,8 +59,8 @@ class Train(NamedTuple):
         end = self.outcome.window.end if self.outcome.window else 0
         level = 1 if up else self.levels[self.levels < 1].max(initial=0)  # leaves out dropouts
         whole = (first == last) & (first >= 0) & (t <= end) & (self.levels[last] == level)
-        if len(self.edges) < int(self.outcome.details["edges"] or 0):
-            whole &= t <= self.edges[-1]  # a very long train keeps only its first edges
+        if not self.stored.all_kept:
+            whole &= t <= self.edges[-1]
         return float(pd.Series(watts[whole]).mean())
 
 
@@ -95,11 +97,11 @@ def describe(experiment: Experiment) -> Section | None:
 def trains(record: Record) -> Iterator[Train]:
     readings = series(record)
     for outcome in record.outcomes:
-        if outcome.status == "ok" and "scheduled_edges" in outcome.series:
+        if outcome.status == "ok" and (stored := Edges.of(outcome)):
             facts = record.facts.get(device := sensed_device(record, outcome.device_id), {})
             own = None if facts.get("shares_power") else facts.get("power_domain")
             power = readings.get((str(own or device), "power"))
-            yield Train(record, outcome, *schedule(record, outcome), power)
+            yield Train(record, outcome, stored, *schedule(record, stored), power)
 
 
 def _limit(train: Train) -> float:
@@ -114,7 +116,7 @@ def _row(train: Train) -> dict[str, object]:
         "device_id": outcome.device_id,
         "repeat": record.repeat,
         **train.settings,
-        "edges": outcome.details["edges"],
+        "edges": train.stored.count,
         **{each.metric: each.value for each in outcome.figures if each.metric in _UNITS},
         "up_power": up_w,
         "share_of_limit": up_w / _limit(train),
@@ -178,9 +180,7 @@ def _overlay(train: Train, colour: str) -> tuple[Figure, str]:
 
 def _lateness(train: Train, colour: str) -> tuple[Figure, str]:
     """Without a power sensor, the edges' times are all that was measured of the wave."""
-    due, came = (
-        np.array(train.outcome.series[f"{key}_edges"]) for key in ("scheduled", "achieved")
-    )
+    due, came = np.array(train.stored.scheduled_s), np.array(train.stored.achieved_s)
     drawing, ax = style.figure(height=2.4)
     ax.plot(*thin(due - due[0], abs(came - due)), ".", color=colour)
     style.label(ax.xaxis, "since the first edge", "s")

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from heatsoak.errors import HeatsoakError, WrongResult
 from heatsoak.store.outcomes import Figure, Outcome
+from heatsoak.store.pulses import Edges
 from heatsoak.workloads.base import Load
 
 Ints = NDArray[np.int64]
@@ -176,13 +177,14 @@ class PulseLoad(Load, ABC):
         if not outcome.figures:
             return
         due, came, level = np.concatenate(self._kept).T
-        outcome.details["first_edge_monotonic_s"] = self._origin / 1e9  # the series count from it
-        outcome.series = {
-            "scheduled_edges": (due / 1e9).tolist(),
-            "achieved_edges": (came / 1e9).tolist(),
-            "edge_levels": (level / FULL).tolist(),
-        }
-        count = outcome.details["edges"] = int(self._histogram.sum())
+        count = int(self._histogram.sum())
+        Edges(
+            count,
+            first_monotonic_s=self._origin / 1e9,
+            scheduled_s=(due / 1e9).tolist(),
+            achieved_s=(came / 1e9).tolist(),
+            levels=(level / FULL).tolist(),
+        ).store(outcome)
         p99_bin = np.searchsorted(self._histogram.cumsum(), 0.99 * count)
         p99_ns = min(float(np.expm1(p99_bin / _BINS_PER_E)), self._latest_ns)
         drift_s = None
