@@ -13,7 +13,7 @@ from heatsoak.plan.estimates import Estimates
 from heatsoak.plan.job_tracking import is_last_repeat
 from heatsoak.plan.jobs import label_of, longest_s
 from heatsoak.plan.slurm.queue import SlurmJob
-from heatsoak.plan.specs import JOB, Job, Task
+from heatsoak.plan.specs import Job, Task, read_job
 from heatsoak.store.campaign import Campaign, RecordSummary, run_key
 from heatsoak.store.job_state import JobState, Stage
 
@@ -101,7 +101,7 @@ class Tracker:
                 else:
                     self.unread[key] = attempt
         names = dict.fromkeys(name for _, name in due.values() if name)
-        specs = ((name, self._read_spec(name)) for name in names)
+        specs = ((name, read_job(campaign, name)) for name in names)
         self._jobs = {name: _TrackedJob(campaign, name, job) for name, job in specs if job}
         self.on_slurm = any(job.on_slurm for job in self._jobs.values())
         tasks = [task for job in self._jobs.values() for task in job.pending()]
@@ -149,12 +149,6 @@ class Tracker:
             needed = (key for x in points for key in self._manifest.run_keys(x, self.results))
             runs = {*needed, *self.results, *self.unread}
         return Progress(jobs, len(runs), made, statuses, self.on_slurm)
-
-    def _read_spec(self, name: str) -> Job | None:
-        try:
-            return JOB.validate_json(self._campaign.job_path(name, ".json").read_bytes())
-        except (FileNotFoundError, ValueError):  # deleted, or another version's
-            return None
 
     def _read_records(self, deadline: float) -> None:
         while self.unread and time.monotonic() < deadline:

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from heatsoak.host.fingerprint import hostname
-from heatsoak.plan.specs import JOB, Task
+from heatsoak.plan.specs import Task, read_job
 from heatsoak.store.campaign import Campaign, run_key
 from heatsoak.store.job_state import JobState, Stage
 from heatsoak.store.outcomes import Outcome, Status, device_of
@@ -79,9 +79,7 @@ def close(campaign: Campaign, job: str, reason: str = "", *, node_failed: bool =
 
 
 def _keep_attempt(campaign: Campaign, name: str, host: str, reason: str) -> bool:
-    try:
-        job = JOB.validate_json(campaign.job_path(name, ".json").read_bytes())
-    except (FileNotFoundError, ValueError):  # deleted, or another version's
+    if not (job := read_job(campaign, name)):
         return False
     task = next(unmade(campaign, job.tasks), None)
     if task is None or job.ranks or job.spans:  # of several nodes, none can be blamed

@@ -5,7 +5,7 @@ from contextlib import chdir, suppress
 
 from heatsoak.errors import HeatsoakError
 from heatsoak.plan.slurm import queue
-from heatsoak.plan.specs import JOB
+from heatsoak.plan.specs import read_job
 from heatsoak.store import heartbeat
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.job_state import Stage
@@ -17,15 +17,9 @@ def among(campaign: Campaign, jobs: Iterable[str]) -> set[str]:
     unended = {job for job in set(jobs) if job and campaign.state(job).stage not in ended}
     if unended and (beat := heartbeat.read(campaign)):
         return unended.intersection(beat.jobs)
-    if any(_is_for_slurm(campaign, job) for job in unended):
+    specs = (read_job(campaign, job) for job in unended)
+    if any(spec and spec.resources for spec in specs):  # only Slurm's jobs ask for any
         folder = campaign.folder.absolute()
         with suppress(HeatsoakError), chdir(folder.parent.parent):  # Slurm may not be here
             return unended.intersection(queue.live_jobs(Campaign(folder)))
     return set()
-
-
-def _is_for_slurm(campaign: Campaign, job: str) -> bool:
-    try:
-        return bool(JOB.validate_json(campaign.job_path(job, ".json").read_bytes()).resources)
-    except (FileNotFoundError, ValueError):  # deleted, or another version's
-        return False

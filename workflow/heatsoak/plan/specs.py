@@ -13,7 +13,7 @@ import heatsoak
 from heatsoak import workloads
 from heatsoak.plan.conditions import RunConditions
 from heatsoak.registry import Plugin
-from heatsoak.store.campaign import run_key
+from heatsoak.store.campaign import Campaign, run_key
 from heatsoak.store.outcomes import Outcome, Scalar
 from heatsoak.store.records import Record
 from heatsoak.store.repeats import StopRule
@@ -149,3 +149,11 @@ class Job:
 
 
 JOB = TypeAdapter(Job)
+
+
+def read_job(campaign: Campaign, name: str) -> Job | None:
+    """None if its spec was deleted, or is another version's."""
+    try:
+        return JOB.validate_json(campaign.job_path(name, ".json").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
