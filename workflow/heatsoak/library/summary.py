@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from heatsoak.store.records import Record
-from heatsoak.tables.energy import DISAGREES, DomainEnergy, energy
+from heatsoak.tables.energy import DomainEnergy, RunEnergy
 from heatsoak.units import show_seconds
 
 
@@ -12,11 +12,12 @@ def lines(record: Record) -> Iterator[str]:
     ending = outcome.reason or "the command succeeded"
     yield f"{ending} after {show_seconds(span_s)} on {record.host}"
     yield from outcome.warnings
-    *domains, total = rows = energy(record)
+    meters = RunEnergy(record)
+    *domains, total = rows = meters.by_phase()
     if measured := [row for row in rows if row.energy is not None]:
         yield from _table(measured)
         yield from (f"  {row.domain}: {row.reason}" for row in domains if row.reason)
-        yield from (f"  {row.domain}: {row.note}" for row in domains if DISAGREES in row.note)
+        yield from (f"  {row.domain}: {row.note}" for row in meters.contradicted(record.phases[0]))
     if total.energy is None:
         yield f"  total: no energy figure: {total.reason}"
     else:

@@ -18,10 +18,10 @@ from heatsoak.tables.samples import sensed_device
 from heatsoak.units import show, show_seconds
 
 TOTAL = "total"
-DISAGREES = "DISAGREES"  # in the note of a gauge that its counter contradicts
 NUMBERS = ("energy", "uncertainty", "energy_above_idle", "power", "peak_power", "idle_power")
 BUSY_PERCENT = 20  # a device with more load than this gives no idle baseline
 _INSTANT = "power_instant"  # the quantity that fills the holes of a buffer of power samples
+_MOST_EXCESS = 0.02  # how far a gauge and its counter may differ beyond what timing explains
 _TIMED = 0.9  # work per joule needs timed steps for at least this share of the phase
 _SCOPES: dict[Part, str] = {
     "node": "the whole node",
@@ -181,6 +181,10 @@ class RunEnergy:
     def of_domain(self, name: str, phase: Phase) -> DomainEnergy:
         return add_up(phase, [each.row(phase) for each in self._domains if each.name == name])
 
+    def contradicted(self, phase: Phase) -> list[DomainEnergy]:
+        """The rows whose energy is from a gauge with which the domain's counter disagrees."""
+        return [each.row(phase) for each in self._domains if each.is_contradicted(phase)]
+
     def counted_parts(self) -> list[str]:
         """The part that each domain of the total covers."""
         return [each.part for each in self._domains if each.in_total]
@@ -256,6 +260,11 @@ class _Domain:
             row = self._rows[phase] = self._measure(phase)
         return row
 
+    def is_contradicted(self, phase: Phase) -> bool:
+        row = self.row(phase)
+        gauges = (x for x in self.meters if isinstance(x, Gauge) and x.channel.source == row.source)
+        return row.energy is not None and any(self._check(x)[1] > _MOST_EXCESS for x in gauges)
+
     def _measure(self, phase: Phase) -> DomainEnergy:
         span = phase.name, phase.start, phase.end
         row = partial(
@@ -321,7 +330,7 @@ class _Domain:
                 if slack < integral.value / 2:
                     off = (counted - integral.value) / integral.value
                     excess = max(0.0, float(abs(off) - slack / integral.value))
-                    verdict = DISAGREES if excess > 0.02 else "agrees"
+                    verdict = "DISAGREES" if excess > _MOST_EXCESS else "agrees"
                     return f"the energy counter {verdict} ({off:+.1%})", excess
         return "not checked against an energy counter", 0.0
 
