@@ -7,8 +7,7 @@ of an H100, and far lower rates. AMD's go by PCI device id, since their names va
 import re
 from dataclasses import dataclass, field, replace
 
-from heatsoak.devices.hip import smi
-from heatsoak.devices.hip.architectures import ARCHITECTURES
+from heatsoak.devices.hip.architectures import ARCHITECTURES, MI210, MI250, MI300A, MI300X
 
 UNPROVEN_VENDORS = ("AMD",)
 """The loads have never run on their GPUs, so a bad result alone fails no GPU of theirs."""
@@ -72,8 +71,8 @@ _CDNA3 = replace(
     },
     bytes_per_memory_clock=4 * 8192 // 8,
 )
-_BY_CHIP = dict.fromkeys(smi.MI210 + smi.MI250, _CDNA2)
-_BY_CHIP |= dict.fromkeys(smi.MI300A + smi.MI300X, _CDNA3)
+_BY_CHIP = dict.fromkeys(MI210 + MI250, _CDNA2)
+_BY_CHIP |= dict.fromkeys(MI300A + MI300X, _CDNA3)
 
 
 def find(name: str, chip: str = "") -> GpuModel | None:

@@ -5,6 +5,10 @@ They go by name, since an MI250X states the compute capability of an H100.
 
 from typing import NamedTuple
 
+# By PCI device id, since boards have names such as "AMD INSTINCT MI200 (MCM) OAM LC MBA HPE C2".
+MI100, MI210, MI250 = ("0x7388", "0x738c", "0x738e"), ("0x740f",), ("0x7408", "0x740c")
+MI300A, MI300X = ("0x74a0",), ("0x74a1",)
+
 
 class Architecture(NamedTuple):
     kernel_version: int

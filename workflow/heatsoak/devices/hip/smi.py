@@ -7,6 +7,7 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 from heatsoak.devices import pcie
+from heatsoak.devices.hip.architectures import MI210, MI250, MI300A, MI300X
 from heatsoak.errors import Unavailable
 from heatsoak.host.ecc import EccErrors
 from heatsoak.store.outcomes import Scalar
@@ -14,9 +15,6 @@ from heatsoak.store.outcomes import Scalar
 log = logging.getLogger(__name__)
 
 LOCK = Lock()  # the library is not thread-safe before ROCm 7.2
-# By PCI device id, since boards have names such as "AMD INSTINCT MI200 (MCM) OAM LC MBA HPE C2".
-MI100, MI210, MI250 = ("0x7388", "0x738c", "0x738e"), ("0x740f",), ("0x7408", "0x740c")
-MI300A, MI300X = ("0x74a0",), ("0x74a1",)
 # The marks for "no value". A clock has 16 bits in the driver, so its mark is 0xFFFF.
 UNSET = ("N/A", 0xFFFF, 0xFFFFFFFF, 0xFFFFFFFFFFFFFFFF)
 # The library's own version in ROCm 6.2. Earlier ones give other units and keys.

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from heatsoak.devices.hip import masks
-from heatsoak.devices.hip.smi import LOCK, MI100, MI250, MI300A, UNSET, Device, devices, library
+from heatsoak.devices.hip.architectures import MI100, MI250, MI300A
+from heatsoak.devices.hip.smi import LOCK, UNSET, Device, devices, library
 from heatsoak.errors import Unavailable
 from heatsoak.sampling.sensors.base import (
     SLOW_S,
