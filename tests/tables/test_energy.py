@@ -8,7 +8,7 @@ from support.known import counter, gauge, record_of, trace_of
 
 from heatsoak.sampling.sensors.quantities import channel
 from heatsoak.store.outcomes import Batches, Outcome, Phase
-from heatsoak.tables.energy import energy, figures
+from heatsoak.tables.energy import RunEnergy, energy, figures
 
 FINE, COARSE = np.arange(-1, 12, 0.02), np.arange(-1, 12, 0.1)
 NOTHING = np.array([]), np.array([])
@@ -200,6 +200,8 @@ def test_the_gauge_is_checked_against_the_counter(counted_w, word):
     row = rows(gauge("g", 100, FINE), slow)["g"]
     assert row.energy == pytest.approx(1000)
     assert word in row.note
+    record = record_of(trace_of(gauge("g", 100, FINE), slow), (1, 11))
+    assert RunEnergy(record).contradicted(record.phases[0]) == ([] if word == "agrees" else [row])
     assert row.uncertainty == pytest.approx(10 * (counted_w - 100), abs=10)
 
 
