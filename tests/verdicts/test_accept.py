@@ -249,6 +249,15 @@ def test_one_device_passes_only_by_a_floor(tmp_path):
     assert heatsoak("accept", tmp_path, "--floor", "bandwidth>=fast").status == 2
 
 
+def test_a_device_without_peers_is_shown_at_its_result_furthest_below_the_floor(tmp_path):
+    rates = {1: 40e9, 2: 10e9, 3: 20e9}
+    campaign_of(tmp_path, [simple(rates[n], point=f"p{n}", params={"size": n}) for n in rates])
+    assert (
+        "fails: bandwidth of 10 GB/s"
+        in heatsoak("accept", tmp_path, "--floor", "bandwidth>=51G").out
+    )
+
+
 def test_the_configs_floors_and_thresholds_apply(tmp_path):
     floors = [
         {

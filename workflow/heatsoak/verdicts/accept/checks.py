@@ -95,6 +95,16 @@ class Check(NamedTuple):
         return Criterion(result.metric, self.verdict, *figure, reason, self.software)
 
     @property
+    def shortfall(self) -> float:
+        """How far it is beyond its floor or its ceiling, as a share of that limit. Or else 0."""
+        value, floor, ceiling = self.result.value, self.result.floor, self.result.ceiling
+        if value < floor:
+            return (floor - value) / (abs(floor) or 1)
+        if value > ceiling:
+            return (value - ceiling) / (abs(ceiling) or 1)
+        return 0
+
+    @property
     def reference(self) -> float:
         limits = self.peers.limits
         return limits.reference if limits and not math.isnan(self.worse) else math.nan

@@ -312,6 +312,7 @@ def judge(tables: Tables, rules: Accept) -> Verdicts:
             device, name or device.id, kind, settings=settings[device], rules=rules
         )
 
+    results.sort(key=lambda x: -x.shortfall)  # this order holds among results without peers
     results.sort(key=lambda x: (x.verdict.rank, math.inf if math.isnan(x.worse) else -x.worse))
     for check in results:
         verdicts[check.result.device].checks.append(check)
