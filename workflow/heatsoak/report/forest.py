@@ -62,6 +62,7 @@ def groups(found: comparison.Comparison) -> Iterator[FindingGroup]:
     ]
     yield from findings.group("changed", "Settings that differ from the baseline", changes, link)
     titles = {kind: f"{kind.capitalize()} than the baseline" for kind in ("worse", "better")}
+    titles["not_measured"] = "Could not be compared with the baseline"
     for kind in dict.fromkeys(kind for kind, _ in said):
         texts = [text for own, text in said if own == kind]
         yield from findings.group(kind, titles.get(kind, "On the comparison"), texts, link)

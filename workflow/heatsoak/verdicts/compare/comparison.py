@@ -122,7 +122,7 @@ class Comparison:
             for point in self.matched
             if point.verdict in ("worse", "better")
         ]
-        found += [("worse", x.sentence()) for x in self.unmatched if x.finding]
+        found += [("not_measured", x.sentence()) for x in self.unmatched if x.finding]
         return sorted([*found, *self.remarks()], key=lambda each: each[0] != "worse")
 
     def remarks(self) -> Iterator[tuple[str, str]]:
