@@ -47,7 +47,9 @@ def command(
     ] = None,
     level: Annotated[
         str | None,
-        typer.Option(metavar="SHARE", help="A steady share of full load, for the kind burn: 50%."),
+        typer.Option(
+            metavar="SHARE", help="Run the kind burn at this share of its full load, such as 50%."
+        ),
     ] = None,
     max_temperature: MaxTemperature = None,
     out: Out = None,
