@@ -61,6 +61,8 @@ class Properties:
     """What its tensor or matrix cores multiply."""
     lacks: Mapping[Feature, str]
     """Why, for each. A runtime may accept a call for one, and then do something else."""
+    emulated_types: frozenset[str] = frozenset()
+    """The tensor types that a warp's own matrix instruction converts to another type."""
     uses_host_memory: bool = False
     sees_copies_while_running: bool = True
     """Whether a running kernel sees what another stream copies to the GPU's memory."""

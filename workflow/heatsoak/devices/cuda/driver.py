@@ -1,8 +1,9 @@
 """CUDA's driver interface as calls. Unlike the runtime's, it is the same in CUDA 12 and 13."""
 
 import ctypes
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import cache, partial
+from threading import Lock
 from typing import Any
 from uuid import UUID
 
@@ -30,7 +31,8 @@ SHARED_BYTES_PER_BLOCK, KERNEL_SHARED_BYTES = 97, 8
 WRITE_COMBINED = 4
 AT_DEVICE, AT_HOST, AT_NUMA_NODE = 1, 2, 3
 
-CAPTURE_LOCK: AbstractContextManager[object] = nullcontext()  # other threads spoil no capture
+# cuCtxSynchronize fails while any thread captures on that GPU, and ends that capture.
+CAPTURE_LOCK: AbstractContextManager[object] = Lock()
 MEMORY_TYPES = {"host": 1, "gpu": 2, "managed": 4}
 
 # The first compute capability whose tensor cores have each.
@@ -102,6 +104,7 @@ def properties(ordinal: int) -> Properties:
         cache_bytes=attribute(L2_BYTES),
         shared_bytes=attribute(SHARED_BYTES_PER_BLOCK),
         tensor_types=frozenset(x for x, first in _TENSOR_TYPES.items() if capability >= first),
+        emulated_types=frozenset({"fp8"} if capability[0] in (9, 10, 11) else ()),
         lacks=lacks,
     )
 

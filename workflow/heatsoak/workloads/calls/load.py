@@ -1,10 +1,10 @@
 """The load of the `calls` workload."""
 
 import ctypes
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 
-from heatsoak.devices import context
+from heatsoak.devices import context, vendors
 from heatsoak.devices.native import Call, libc, make, words
 from heatsoak.devices.script import Script, side_by_side
 from heatsoak.devices.stream import Stream
@@ -76,7 +76,10 @@ class CallLoad(RouteLoad):
         return Script((), [stream.graph(queue)], self._drain)
 
     def run(self, steps: int) -> float:
-        elapsed_s = self._play(steps)
+        # A wait for the whole GPU would end a capture by another member of `together`.
+        waits = self._calls.call == "synchronize"
+        with vendors.current().driver.CAPTURE_LOCK if waits else nullcontext():
+            elapsed_s = self._play(steps)
         make(self._drain)
         return elapsed_s
 

@@ -21,7 +21,8 @@ _TAKEN_BYTES = 4 * 4096  # a flag for each SM's id, which may exceed their numbe
 class GpuVoting(Voting):
     def __init__(self, stream: Stream) -> None:
         self.stream, gpu = stream, stream.gpu
-        units = [*UNITS, *(f"tensor {each}" for each in TENSOR_TYPES if each in gpu.tensor_types)]
+        types = gpu.tensor_types - gpu.properties.emulated_types
+        units = [*UNITS, *(f"tensor {each}" for each in TENSOR_TYPES if each in types)]
         super().__init__(Tally(gpu.vendor.multiprocessor, units), gpu.sm_count, gpu.properties.dies)
         self._kernel = f"take_rounds<{len(units)}>"
         gpu.allow_all_shared_memory(_SOURCE, self._kernel)
