@@ -251,6 +251,27 @@ def test_a_node_on_which_nothing_was_judged_is_no_yes(node, monkeypatch):
     assert checked()[:2] == (1, "Not known: nothing could be judged.")
 
 
+def test_a_gpu_without_a_judged_speed_is_no_yes(node, monkeypatch):
+    only = {name: EXPERIMENTS[name] for name in ("gpu-memory", "gpu-fp64", "gpu-burn")}
+    monkeypatch.setattr(check, "_experiments", lambda *_, **__: only)
+    node.all_gpus = {"model": "NVIDIA Z9"}
+    assert checked()[:2] == (1, "Not known: no speed of gpu 0 could be judged.")
+
+
+def test_a_host_without_gpus_says_that_its_speed_was_not_judged(node, monkeypatch):
+    monkeypatch.setattr(gpus, "attached", list)
+    assert checked()[:2] == (0, "Yes, but its speed was not judged.")
+
+
+def test_a_core_without_a_peer_is_no_pass_and_no_reason_to_reject_the_node(node):
+    node.outcomes = {"cpu-units": {"details": {"no_pass": "it is alone"}}}
+    status, answer, lines = checked()
+    assert (status, answer) == (0, "Yes.")
+    assert [line for line in lines if " cpu-units cpu" in line] == [
+        "not judged cpu-units cpu no wrong value; it is alone"
+    ]
+
+
 def test_json_holds_each_device_and_out_keeps_it(node, tmp_path, monkeypatch):
     monkeypatch.setattr(local_session.Session, "write_report", lambda _: None)
     node.gpus, node.changes = 2, {"gpu-triad": {"share": 0.7}}

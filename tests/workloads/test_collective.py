@@ -87,7 +87,9 @@ def test_three_ranks_serve_every_operation_and_end_when_released(mpi):
         assert figure(outcome) == pytest.approx(4800 / figure(outcome, "time"))
         assert figure(outcome, "bus_bandwidth") == pytest.approx(factor * figure(outcome))
         started |= set(psutil.Process().children(recursive=True)) - before
-    assert ("turns on a CPU" in str(outcome.warnings)) == (len(os.sched_getaffinity(0)) < 3)
+    shared = len(os.sched_getaffinity(0)) < 3
+    assert ("turns on a CPU" in str(outcome.warnings)) == shared
+    assert ("no_pass" in outcome.details, "shared" in outcome.columns) == (shared, shared)
     assert len(started) < 8
     load.release()
     assert not any(x.is_running() and x.status() != "zombie" for x in started)

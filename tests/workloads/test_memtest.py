@@ -69,12 +69,12 @@ class Host:
 
     def __init__(self, stack, monkeypatch):
         self.stack, self.monkeypatch = stack, monkeypatch
-        node = numa.nodes(Topology())[0]
+        self.node = node = numa.nodes(Topology())[0]
         self.cpus, self.place = tuple(Topology().numa_nodes[node][:2]), f"NUMA node {node}"
 
     def open(self):
         model = Memtest(memory=self.size, retention=0)
-        return model.on_cpu(self.cpus, Topology(), self.stack)
+        return model.on_cpu(self.cpus, Topology(), self.stack, self.node)
 
     def read(self, test, address):
         return ctypes.c_uint64.from_address(address).value
@@ -371,21 +371,38 @@ def sockets(tmp_path, monkeypatch):
     return two_sockets(tmp_path)
 
 
-def test_each_node_is_a_lane_of_its_own_cpus(sockets):
+def test_each_node_is_a_lane_of_its_own_cpus_or_the_nearest(sockets):
     (lanes,) = Memtest().rounds(sockets)
-    assert [(x.columns["numa"], x.cpus) for x in lanes] == [(0, (0, 1)), (1, (2, 3))]
-    parts = nodes.divide(lambda _: 4 * GIB, (0, 1, 2, 3), sockets)
-    assert [x.size_bytes for x in parts] == [3 * GIB, GIB]
+    assert [(x.columns["numa"], x.cpus) for x in lanes] == [(0, (0,)), (1, (2, 3)), (2, (1,))]
+    parts = nodes.divide(lambda _: 14 * GIB, (0, 1, 2, 3), sockets)
+    assert [x.size_bytes for x in parts] == [3 * GIB, GIB, 10 * GIB]
+    assert nodes.divide(lambda _: GIB, (2, 3), sockets) == [(1, (2, 3), GIB)]
+
+
+def test_a_gpus_memory_is_no_node_to_test(sockets):
+    tree(sockets.root, {"proc/driver/nvidia/gpus/0009:01:00.0/numa_status": "Node: 2"})
+    parts = nodes.divide(lambda _: GIB, (0, 1, 2, 3), sockets)
+    assert [(x.node, x.cpus) for x in parts] == [(0, (0, 1)), (1, (2, 3))]
+
+
+@pytest.mark.parametrize(
+    ("machine", "cache", "doubted"),
+    [("aarch64", MIB, True), ("aarch64", 1024, False), ("x86_64", MIB, False)],
+)
+def test_a_size_that_may_stay_in_the_caches_is_no_pass(monkeypatch, machine, cache, doubted):
+    monkeypatch.setattr(cpu, "platform", SimpleNamespace(machine=lambda: machine))
+    monkeypatch.setattr(Topology, "cache_bytes", lambda *_: {3: cache})
+    with ExitStack() as stack:
+        assert ("no_pass" in described(Host(stack, monkeypatch).open()).details) == doubted
 
 
 @pytest.mark.parametrize("limit", [GIB, 16 * GIB, 140 * GIB])
 def test_all_nodes_together_stay_within_the_jobs_limit(sockets, monkeypatch, limit):
     monkeypatch.setattr(memory, "available_bytes", lambda: limit)
-    most = min(limit, 40 * GIB)
     parts = nodes.divide(lambda free: free, (0, 1, 2, 3), sockets)
-    assert 0.98 * most - GIB / 2 < sum(x.size_bytes for x in parts) < most - GIB / 4
+    assert 0.98 * limit - GIB / 2 < sum(x.size_bytes for x in parts) < limit - GIB / 4
     with pytest.raises(HeatsoakError, match="of host memory, and only"):
-        Memtest(memory=most).rounds(sockets)
+        Memtest(memory=limit).rounds(sockets)
 
 
 @pytest.mark.both_vendors

@@ -230,10 +230,12 @@ def test_a_burn_names_a_core_that_is_wrong_in_another_type(plant):
 
 def test_one_core_says_that_it_has_no_peer():
     (outcome,) = ok("sdc", threads=1, warmup=0)
-    assert any("only with itself" in warning for warning in outcome.warnings)
+    assert outcome.details["no_pass"] == "one core has no other to be compared with"
 
 
-@pytest.mark.parametrize(("capability", "tensor_types"), [(70, 1), (75, 2), (86, 5), (90, 6)])
+@pytest.mark.parametrize(
+    ("capability", "tensor_types"), [(70, 1), (75, 2), (86, 5), (89, 6), (90, 5)]
+)
 def test_a_gpu_is_tested_in_the_units_that_it_has(cuda, capability, tensor_types):
     cuda.capability = capability
     (outcome,) = ok("sdc", device="gpu:0", warmup=0)
@@ -242,11 +244,12 @@ def test_a_gpu_is_tested_in_the_units_that_it_has(cuda, capability, tensor_types
 
 
 @pytest.mark.both_vendors
-def test_sms_that_other_work_holds_are_not_held_against_the_gpu(cuda):
+def test_sms_that_other_work_holds_leave_the_gpu_not_measured(cuda):
     cuda.held_sms = 1
-    (outcome,) = ok("sdc", device="gpu:0", warmup=0)
+    (outcome,) = run("sdc", device="gpu:0", warmup=0)
     noun = {"NVIDIA": "SM", "AMD": "CU"}[outcome.vendor]
-    assert outcome.warnings[0].startswith(f"only 1 of 2 {noun}s were tested")
+    assert outcome.status == "not_measured"
+    assert outcome.reason.startswith(f"only 1 of 2 {noun}s were tested")
     cuda.held_sms = 2
     (outcome,) = run("sdc", device="gpu:0", warmup=0)
     assert (outcome.status, outcome.wrong_values) == ("failed", 0)
@@ -355,4 +358,4 @@ def test_a_real_gpu_with_some_sms_held_says_how_many_were_tested():
         load.verify()
         outcome = described(load)
     assert 1 <= context.of(0).sm_count - outcome.details["voters"] <= 4, outcome.details
-    assert "s were tested" in outcome.warnings[0]
+    assert "s were tested" in outcome.reason

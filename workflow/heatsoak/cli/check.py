@@ -128,14 +128,14 @@ def _judge(records: "list[Record]", *, interrupted: bool) -> "Checklist":
     from heatsoak.verdicts.accept.findings import Verdict
     from heatsoak.verdicts.accept.verdicts import judge
 
-    items = []
+    found = checklist.Checklist(hostname(), [])
     if records:
         with TemporaryDirectory() as folder:
             campaign = Campaign(Path(folder))
             for record in records:
                 campaign.add(record)
             tables = gather(campaign)
-            items = checklist.items(tables, judge(tables, Accept()))
+            found = checklist.of_host(hostname(), tables, judge(tables, Accept()))
     if interrupted:
-        items.append(checklist.Item("the rest", Verdict.NOT_MEASURED, reason="interrupted"))
-    return checklist.Checklist(hostname(), items)
+        found.items.append(checklist.Item("the rest", Verdict.NOT_MEASURED, reason="interrupted"))
+    return found

@@ -73,12 +73,9 @@ def decide(tables: Tables, verdicts: Verdicts) -> Decision:
 
 
 def soundness(tables: Tables, verdicts: Verdicts) -> list[str]:
-    """Whether one machine is sound. It gets no yes unless a result of it was judged."""
-    if not (found := checklist.of_campaign(tables, verdicts)):
-        return []
-    judged = any(check.verdict.accepted for check in _checks(verdicts))
-    is_said = judged or found.answer is not checklist.Answer.YES
-    return checklist_text.conclusion(found) if is_said else []
+    """Whether one machine is sound."""
+    found = checklist.of_campaign(tables, verdicts)
+    return checklist_text.conclusion(found) if found else []
 
 
 def _unjudged(verdicts: Verdicts, remarks: list[str]) -> Decision:

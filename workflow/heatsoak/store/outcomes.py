@@ -187,6 +187,8 @@ class Outcome:
     """The keys with which the config held its device below full speed, with spaces between."""
     unmet_condition = Detail[bool]()
     """It failed because a condition did not hold, which says nothing of the device."""
+    no_pass = Detail[str]()
+    """Why it cannot pass its device, even if it agrees with its peers."""
     memory_bytes = Detail[int]()
     """What a load that fills the memory took of it."""
     memory_share = Detail[float]()

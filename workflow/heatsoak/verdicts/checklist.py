@@ -45,6 +45,8 @@ class Item(NamedTuple):
 class Checklist:
     host: str
     items: list[Item]
+    gpus: frozenset[str] = frozenset()
+    """The ids of those that were tested."""
 
     def having(self, *verdicts: Verdict) -> list[Item]:
         return [item for item in self.items if item.verdict in verdicts]
@@ -55,12 +57,20 @@ class Checklist:
         return self.having(Verdict.NOT_MEASURED, Verdict.INCONCLUSIVE)
 
     @property
+    def with_speed(self) -> set[str]:
+        """The ids of the devices that have a speed which was judged, and is sound."""
+        passed = self.having(Verdict.PASS, Verdict.SUSPECT)
+        return {item.device_id for item in passed if item.metric not in ("", WRONG_VALUES)}
+
+    @property
     def answer(self) -> Answer:
+        """Each GPU needs a speed that was judged. A CPU does not, since it has no known peak."""
         if self.having(Verdict.FAIL):
             return Answer.NO
         # Sound settings and an empty error log show nothing unless a load was judged too.
         judged = any(item.metric for item in self.having(Verdict.PASS, Verdict.SUSPECT))
-        return Answer.YES if judged and not self.unsettled else Answer.UNKNOWN
+        complete = self.gpus <= self.with_speed and not self.unsettled
+        return Answer.YES if judged and complete else Answer.UNKNOWN
 
 
 def of_campaign(tables: Tables, verdicts: Verdicts) -> Checklist | None:
@@ -71,11 +81,11 @@ def of_campaign(tables: Tables, verdicts: Verdicts) -> Checklist | None:
         return None
     if not any(_tests_speed(tables.declarations[name]) for name in runs["workload"].unique()):
         return None
-    return Checklist(hosts[0], items(tables, verdicts))
+    return of_host(hosts[0], tables, verdicts)
 
 
-def items(tables: Tables, verdicts: Verdicts) -> list[Item]:
-    """In the order of the experiments, and then what holds for whole devices."""
+def of_host(host: str, tables: Tables, verdicts: Verdicts) -> Checklist:
+    """Its items are in the order of the experiments, and then what holds for whole devices."""
     names = tables.runs.sort_values("started")["experiment"].unique()
     order = {name: place for place, name in enumerate(names)}
     found = [item for each in verdicts.in_order for item in _of_device(tables, each)]
@@ -85,7 +95,9 @@ def items(tables: Tables, verdicts: Verdicts) -> list[Item]:
     for reason in verdicts.unused_floors:
         found.append(Item("floors", Verdict.NOT_MEASURED, reason=reason, software=True))
     found += _untested(tables)
-    return sorted(found, key=lambda item: order.get(item.check, len(order)))
+    found.sort(key=lambda item: order.get(item.check, len(order)))
+    gpus = frozenset(x.device.id for x in verdicts.in_order if x.kind == "gpu" and x.device.id)
+    return Checklist(host, found, gpus)
 
 
 def _untested(tables: Tables) -> Iterator[Item]:
@@ -119,6 +131,7 @@ def _untested(tables: Tables) -> Iterator[Item]:
         yield Item("other gpus", Verdict.NOT_JUDGED, reason=reason)
     of_gpus = facts["device_id"].isin(facts.loc[facts["value"] == "gpu", "device_id"])
     others = facts[of_gpus & (facts["key"] == "vendor") & (facts["value"] != reach.gpu_vendor)]
+    others = others[~others["device_id"].isin(runs["device_id"])]
     for device_id, vendor in dict(display.tuples(others, ["device_id", "value"])).items():
         reason = f"there are no loads for this {vendor} GPU"
         yield Item("gpus", Verdict.NOT_JUDGED, device_id, device_id, reason=reason)
@@ -127,9 +140,11 @@ def _untested(tables: Tables) -> Iterator[Item]:
 def _of_device(tables: Tables, each: DeviceVerdict) -> Iterator[Item]:
     experiments = dict(display.tuples(tables.runs, ["label", "experiment"]))
     searches = {item.check: item for item in _searches_for_errors(tables, each)}
-    yield from (item for item in searches.values() if item.verdict is Verdict.PASS)
+    yield from (item for item in searches.values() if item.verdict is not Verdict.NOT_MEASURED)
     alone = {
-        (check.result.label, check.result.metric): check.result.yardstick.note or _NO_YARDSTICK
+        (check.result.label, check.result.metric): check.result.no_pass
+        or check.result.yardstick.note
+        or _NO_YARDSTICK
         for check in each.checks
         if check.verdict is Verdict.NOT_JUDGED and math.isnan(check.worse)
     }
@@ -167,6 +182,11 @@ def _searches_for_errors(tables: Tables, each: DeviceVerdict) -> Iterator[Item]:
         )
         if share:
             notes.insert(0, f"tested {size / 2**30:.1f} GiB, {100 * share:.2g}% of the memory")
-        verdict = Verdict.PASS if (own["status"] == "ok").all() else Verdict.NOT_MEASURED
+        doubts = list(detail(own, Outcome.no_pass).dropna().unique())
+        verdict = Verdict.NOT_JUDGED if doubts else Verdict.PASS
+        if not (own["status"] == "ok").all():
+            verdict = Verdict.NOT_MEASURED
         device = each.name, each.device.id
-        yield Item(str(name), verdict, *device, WRONG_VALUES, 0, 0, reason="; ".join(notes))
+        yield Item(
+            str(name), verdict, *device, WRONG_VALUES, 0, 0, reason="; ".join(notes + doubts)
+        )

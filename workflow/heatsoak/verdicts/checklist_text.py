@@ -38,12 +38,16 @@ def conclusion(checklist: Checklist) -> list[str]:
 
 def answer(checklist: Checklist) -> str:
     if checklist.answer is Answer.YES:
-        return "Yes."
+        return "Yes." if checklist.with_speed else "Yes, but its speed was not judged."
     if checklist.answer is Answer.NO:
         failed = checklist.having(Verdict.FAIL)
         return f"No: {display.listing(item.device for item in failed)} failed {_checks(failed)}."
     if not (unsettled := checklist.unsettled):
-        return "Not known: nothing could be judged."
+        untimed = [
+            x for x in checklist.items if x.device_id in checklist.gpus - checklist.with_speed
+        ]
+        what = f"no speed of {_devices(untimed)}" if untimed else "nothing"
+        return f"Not known: {what} could be judged."
     to_fix = any(item.software for item in unsettled)
     advice = "Fix the cause, and run it again" if to_fix else "Run it again on an idle node"
     return f"Not known: no verdict on {_checks(unsettled)}. {advice}."

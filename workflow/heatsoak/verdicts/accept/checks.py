@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from heatsoak.config.acceptance import Accept
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display, pairs
-from heatsoak.tables.frames import DEVICE, Tables
+from heatsoak.tables.frames import DEVICE, Tables, detail
 from heatsoak.units import SECONDS
 from heatsoak.verdicts.accept import fleet_rule, floors, peers, yardstick
 from heatsoak.verdicts.accept.findings import Cause, Criterion, Device, Path, Verdict
@@ -50,6 +51,8 @@ class Result(NamedTuple):
     group: int
     mixed_routes: bool
     yardstick: Yardstick
+    no_pass: str = ""
+    """See `Outcome.no_pass`."""
 
     @property
     def device(self) -> Device:
@@ -162,7 +165,8 @@ def _medians(tables: Tables, rows: pd.DataFrame) -> pd.DataFrame:
     always = (disturbed | values.isna()).groupby(rows["result"]).transform("all")
     repeats = values.mask(disturbed & ~always).groupby(rows["result"])
     table = rows.assign(foreign_load=always).drop_duplicates("result").set_index("result")
-    table = table.assign(value=repeats.median())
+    no_pass = detail(tables.runs, Outcome.no_pass).astype(object).fillna("")
+    table = table.assign(value=repeats.median(), no_pass=table["run"].map(no_pass))
     yardsticks = yardstick.for_results(tables, rows[~disturbed | always], table)
     return (
         table.assign(
@@ -222,6 +226,8 @@ def check(result: Result, peers: PeerGroup, rules: Accept) -> Check:
                 reason = f"cannot be judged by the GPU's peak, as {alone.reason}. It {reason}"
         elif verdict is Verdict.NOT_JUDGED or alone.verdict.rank < verdict.rank:
             verdict, reason, software = alone
+    if result.no_pass and (verdict.accepted or verdict is Verdict.NOT_JUDGED):
+        verdict, reason, worse = Verdict.NOT_JUDGED, f"is not judged, as {result.no_pass}", math.nan
     if result.value < result.floor:
         verdict, reason = Verdict.FAIL, f"is below the floor of {result.shown(result.floor)}"
     elif result.value > result.ceiling:

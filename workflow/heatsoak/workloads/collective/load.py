@@ -121,7 +121,9 @@ class CollectiveLoad(Load):
             outcome.warnings.append(
                 f"measured with {show_bytes(shape.size)}, which {shape.ranks} ranks can share out"
             )
-        if 0 < layout.gpus < layout.ranks:
-            outcome.warnings.append("ranks took turns on a GPU, so this is no link's rate")
-        elif layout.ranks > len(layout.cpus):
-            outcome.warnings.append("ranks took turns on a CPU, so this is no link's rate")
+        on_gpu = 0 < layout.gpus < layout.ranks
+        if on_gpu or layout.ranks > len(layout.cpus):
+            shared = outcome.columns["shared"] = "GPU" if on_gpu else "CPU"
+            problem = f"ranks took turns on a {shared}, so this is no link's rate"
+            outcome.no_pass = problem
+            outcome.warnings.append(problem)

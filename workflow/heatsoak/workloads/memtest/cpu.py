@@ -1,7 +1,8 @@
-"""The test of a NUMA node's memory, by its own CPUs."""
+"""The test of a NUMA node's memory, by its own CPUs or the nearest."""
 
 import ctypes
 import mmap
+import platform
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -20,6 +21,8 @@ from heatsoak.workloads.memtest.patterns import WORD_BYTES, Patterns
 
 _LEAST_CACHES = 16
 """From this many times the caches' size, ordinary stores reach memory too."""
+_FEWEST_CACHES = 4
+"""Below this many, only x86 is sure to reach memory. Elsewhere a non-temporal store is a hint."""
 _LEAST_LOCAL = 0.95
 
 
@@ -28,12 +31,13 @@ class CpuMemtest(MemoryTest):
         self,
         bytes_of: Callable[[int], int],
         retention_s: float,
+        node: int,
         cpus: tuple[int, ...],
         topology: Topology,
         stack: ExitStack,
     ) -> None:
-        self._root = topology.root
-        self._node = next(node for node, own in topology.numa_nodes.items() if cpus[0] in own)
+        self._root, self._node = topology.root, node
+        self._memory_only = nodes.is_memory_only(topology, node)
         size = bytes_of(numa.available_bytes(topology, self._node)) // mmap.PAGESIZE * mmap.PAGESIZE
         self._pages = untouched((size // WORD_BYTES,), "fp64")
         stack.enter_context(numa.bound(self._node))
@@ -43,6 +47,7 @@ class CpuMemtest(MemoryTest):
         self._log = np.zeros((len(cpus), 1), LOG)
         caches = sum(topology.cache_bytes(cpus).values())
         self._bypass = not caches or size < _LEAST_CACHES * caches
+        self._cached = size < _FEWEST_CACHES * caches and platform.machine() != "x86_64"
         super().__init__(address, size, nodes.total_bytes(topology), retention_s)
 
     def _share(self, rank: int) -> tuple[int, int]:
@@ -70,13 +75,16 @@ class CpuMemtest(MemoryTest):
     def describe(self, outcome: Outcome) -> None:
         super().describe(outcome)
         outcome.details["stores"] = "non-temporal" if self._bypass else "cached"
+        if self._cached:
+            outcome.no_pass = "the caches may have held all of it. Test more memory"
         pages = numa.pages(self.address, self.size_bytes)
         if outcome.figures and pages[self._node] < _LEAST_LOCAL * pages.total():
             outcome.withdraw(
                 f"only {pages[self._node] / pages.total():.0%} of its pages lay on NUMA node "
                 f"{self._node}, so this was no test of that node; no word was wrong"
             )
-        for figure in outcome.figures[:1]:
+        # Memory of another kind has another rate, so it is no peer of the other nodes.
+        for figure in [] if self._memory_only else outcome.figures[:1]:
             peers = f"{self.team.size} threads, {outcome.details['stores']} stores"
             name = f"NUMA node {self._node}"
             outcome.parts = [Part(name, figure.metric, figure.value or 0.0, peers)]

@@ -82,15 +82,17 @@ class Memtest(DeviceWorkload):
         lanes = []
         for node, cpus, size in nodes.divide(self._bytes_of, topology.pick(*request), topology):
             own = self.model_copy(update={"memory": size})
-            lane = cpu_lane(topology, cpus, partial(own.on_cpu, cpus, topology))
+            lane = cpu_lane(topology, cpus, partial(own.on_cpu, cpus, topology, node=node))
             lanes.append(replace(lane, columns={**lane.columns, "numa": node}))
         return [lanes]
 
-    def on_cpu(self, cpus: tuple[int, ...], topology: Topology, stack: ExitStack) -> Load:
-        """The CPUs are those of one NUMA node."""
+    def on_cpu(
+        self, cpus: tuple[int, ...], topology: Topology, stack: ExitStack, node: int = 0
+    ) -> Load:
+        """Tests one NUMA node."""
         from heatsoak.workloads.memtest.cpu import CpuMemtest
 
-        return CpuMemtest(self._bytes_of, self.retention, cpus, topology, stack)
+        return CpuMemtest(self._bytes_of, self.retention, node, cpus, topology, stack)
 
     def on_gpu(self, gpu: Gpu, stack: ExitStack) -> Load:
         from heatsoak.workloads.memtest.gpu import GpuMemtest

@@ -108,11 +108,9 @@ class Voting(Load):
             if elapsed_ns > 0
         ]
         if 0 < len(best_ns) < self._voters:
-            outcome.warnings.append(
+            outcome.withdraw(
                 f"only {len(best_ns)} of {self._voters} {noun}s were tested, since other work "
                 "held the rest"
             )
-        if len(best_ns) == 1:
-            outcome.warnings.append(
-                f"one {noun} is compared only with itself, so a fault that repeats is missed"
-            )
+        if self._voters == 1:
+            outcome.no_pass = f"one {noun} has no other to be compared with"
