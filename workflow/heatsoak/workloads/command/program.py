@@ -25,6 +25,7 @@ from heatsoak.host.thread_limits import THREAD_LIMITS
 from heatsoak.store import redaction
 from heatsoak.store.outcomes import Figure, Outcome, Phase, Scalar
 from heatsoak.workloads.base import Load
+from heatsoak.workloads.command import mpi_match
 from heatsoak.workloads.command.printed_results import PrintedResults
 from heatsoak.workloads.command.printed_table import Row
 from heatsoak.workloads.command.settings import CommandSettings
@@ -168,13 +169,14 @@ def _check(pattern: str) -> str:
 
 class Program(Load):
     def __init__(self, command: CommandSettings) -> None:
-        locate(command)
+        program = locate(command)
         command.check_files()
         self._command, self._variables = command, environment(command)
         self._metrics = {} if isinstance(command.metrics, str) else command.metrics
         self._table = PrintedResults(command.metrics) if isinstance(command.metrics, str) else None
         self._launcher: list[str] = []
         if command.ranks_per_node:
+            mpi_match.check(program, command.ranks_per_node, self._variables)
             self._launcher, self._variables = launch.current().command(
                 command.ranks_per_node, self._variables, program=True
             )
