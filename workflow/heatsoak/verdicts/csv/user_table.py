@@ -11,7 +11,7 @@ import pandas as pd
 from heatsoak.errors import HeatsoakError
 from heatsoak.tables import display, telemetry
 from heatsoak.tables.frames import DEVICE, Tables, unit_key
-from heatsoak.tables.gather import device_names
+from heatsoak.tables.run_table import device_names
 from heatsoak.units import SECONDS
 from heatsoak.verdicts.csv import columns, metric_names
 from heatsoak.verdicts.csv.reader import CsvFile, key
