@@ -1,4 +1,5 @@
 import os
+import re
 from dataclasses import replace
 from itertools import permutations
 
@@ -53,10 +54,10 @@ def test_a_healthy_fleet_passes(tmp_path):
     ("fault", "cause"),
     [
         ({"temperature": 85, "clock": 1.4e9}, "hot and down-clocked"),
-        ({"power_limit": 600, "clock": 1.5e9}, "a lower power limit (600 W against 700 W)"),
-        ({"pcie_width": 8}, "a narrower PCIe link (x8 against x16)"),
-        ({"memory_clock": 1.6e9}, "a lower memory clock (1600 MHz against 2619 MHz)"),
-        ({}, "none shows in the telemetry"),
+        ({"power_limit": 600, "clock": 1.5e9}, "a lower power limit (600 W instead of 700 W)"),
+        ({"pcie_width": 8}, "a narrower PCIe link (x8 instead of x16)"),
+        ({"memory_clock": 1.6e9}, "a lower memory clock (1600 MHz instead of 2619 MHz)"),
+        ({}, "none found in the telemetry"),
     ],
 )
 def test_a_slow_device_fails_with_its_cause(tmp_path, fault, cause):
@@ -241,11 +242,11 @@ def test_one_device_passes_only_by_a_floor(tmp_path):
     campaign_of(tmp_path, [simple(50e9)])
     alone = heatsoak("accept", tmp_path)
     assert alone.status == 1
-    assert "too few peers and no floor" in alone.out
+    assert "no floor and too few peers" in alone.out
     assert "1 of 1 measured: 0 pass" in alone.out
     assert heatsoak("accept", tmp_path, "--floor", "bandwidth>=49 GB/s").status == 0
     low = heatsoak("accept", tmp_path, "--floor", "bandwidth>=51G")
-    assert "fails: bandwidth of 50 GB/s in triad is below the floor of 51 GB/s" in low.out
+    assert "fails: bandwidth in triad is 50 GB/s, which is below the floor of 51 GB/s" in low.out
     assert heatsoak("accept", tmp_path, "--floor", "bandwidth>=fast").status == 2
 
 
@@ -274,7 +275,8 @@ def test_the_configs_floors_and_thresholds_apply(tmp_path):
         tmp_path
     )
     out = heatsoak("accept", tmp_path).out
-    assert out.count("in gemm (size 1000) is below the floor of 54 TFLOP/s") == 8
+    below = r"in gemm \(size 1000\) is [\d.]+ TFLOP/s, which is below the floor of 54 TFLOP/s"
+    assert len(re.findall(below, out)) == 8
     assert out.count("above 80 °C") == 1
     assert "A floor applies to no result" in out
 
@@ -324,7 +326,7 @@ def test_a_node_that_lost_cores_keeps_its_peers(tmp_path):
     for record in records:
         record.outcomes[0].columns = {"threads": 48 if record.host == "n5" else 64}
     campaign_of(tmp_path, records)
-    assert verdicts(tmp_path).loc["n5", "cpu"]["cause"] == "fewer threads (48 against 64)"
+    assert verdicts(tmp_path).loc["n5", "cpu"]["cause"] == "fewer threads (48 instead of 64)"
 
 
 @pytest.mark.parametrize(
@@ -393,7 +395,7 @@ def test_a_verdict_can_be_checked_from_its_row(tmp_path):
     row = verdicts(fleet_file(tmp_path, [80, 80, 80, 60])).loc["n3", "gpu0"]
     assert (row["value"], row["median"], row["deviation"]) == (60, 80, -0.25)
     assert (
-        f"25.0% worse than the reference among 4 peers, 80 (the limit is {row['limit']:.1%})"
+        f"25.0% worse than the reference of 80 from 4 peers (the limit is {row['limit']:.1%})"
         in (row["reason"])
     )
 

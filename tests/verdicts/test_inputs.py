@@ -255,7 +255,7 @@ def test_repeated_rows_are_repeats_and_sensor_rows_give_the_cause(tmp_path):
     sensed = "".join(f"\nn{n},gpu0,power_limit,{600 if n == 5 else 700}" for n in range(6))
     table = accept(tmp_path, f"{CLEAN}\nn0,gpu0,flops,10\nn0,gpu0,flops,1003{sensed}").table
     assert list(table["value"]) == VALUES
-    assert table["cause"].iloc[-1] == "a lower power limit (600 W against 700 W)"
+    assert table["cause"].iloc[-1] == "a lower power limit (600 W instead of 700 W)"
 
 
 def own_table(folder, fleet):
@@ -384,13 +384,13 @@ def test_a_note_may_span_lines_and_a_clock_may_be_in_mhz(tmp_path):
     rows = [f"n{n},0,flops,{value},{1200 if n == 5 else 1530}," for n, value in enumerate(VALUES)]
     rows[0] += '"first line\nand a second, too"'
     table = accept(tmp_path, "\n".join([f"{HEADER},clock,note", *rows])).table
-    assert list(table["cause"]) == [""] * 5 + ["down-clocked (1200 MHz against 1530 MHz)"]
+    assert list(table["cause"]) == [""] * 5 + ["down-clocked (1200 MHz instead of 1530 MHz)"]
 
 
 @pytest.mark.parametrize(
     ("unit", "floor", "status", "said"),
     [
-        ("kJ", "energy<=5 kJ", 1, "energy of 9 kJ is above the limit of 5 kJ"),
+        ("kJ", "energy<=5 kJ", 1, "energy is 9 kJ, which is above the limit of 5 kJ"),
         ("kJ", "energy<=5k", 1, "above the limit of 5 kJ"),
         ("kJ", "energy<=9500 J", 0, "4 pass"),
         ("min", "energy<=90 s", 1, "above the limit of 1.5 min"),
@@ -400,7 +400,7 @@ def test_a_note_may_span_lines_and_a_clock_may_be_in_mhz(tmp_path):
         ("kWh", "energy<=5 kJ", 1, "the figures are in kWh"),
         ("J", "energy<=5 kW", 1, "the figures are in J"),
         ("steps/s", "energy>=1k", 1, "below the floor of 1,000 steps/s"),
-        ("kJ", "energy<=5", 1, "energy of 9 kJ is above the limit of 5 kJ"),
+        ("kJ", "energy<=5", 1, "energy is 9 kJ, which is above the limit of 5 kJ"),
         ("kJ", "energy<=10", 0, "4 pass"),
         ("J", "energy<=5 kJ", 0, "4 pass"),
     ],

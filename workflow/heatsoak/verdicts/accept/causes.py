@@ -73,8 +73,8 @@ def _explain(own: _Readings, usual: _Readings, max_throttled: float) -> Cause:
     if np.isnan(
         [own.clock, own.memory_clock, own.temperature, own.power_limit, own.pcie_width]
     ).all():
-        return Cause(text="none shows, as there is no telemetry")
-    return Cause(text="none shows in the telemetry")
+        return Cause(text="unknown, because there is no telemetry")
+    return Cause(text="none found in the telemetry")
 
 
 def _signs(own: _Readings, usual: _Readings, max_throttled: float) -> Iterator[Cause]:
@@ -103,12 +103,12 @@ def _signs(own: _Readings, usual: _Readings, max_throttled: float) -> Iterator[C
     if own.foreign_load > 0:
         yield _sign("foreign load", "other processes used it during the run")
     if own.threads < usual.threads:
-        yield _sign("fewer threads", f"{own.threads:.0f} against {usual.threads:.0f}")
+        yield _sign("fewer threads", f"{own.threads:.0f} instead of {usual.threads:.0f}")
     if own.pcie_width < usual.pcie_width:
-        widths = f"x{own.pcie_width:.0f} against x{usual.pcie_width:.0f}"
+        widths = f"x{own.pcie_width:.0f} instead of x{usual.pcie_width:.0f}"
         yield _sign("a narrower PCIe link", widths)
     if own.pcie_generation < usual.pcie_generation:
-        links = f"gen {own.pcie_generation:.0f} against gen {usual.pcie_generation:.0f}"
+        links = f"gen {own.pcie_generation:.0f} instead of gen {usual.pcie_generation:.0f}"
         yield _sign("a slower PCIe link", links)
     if own.pcie_replays > 10 * usual.pcie_replays + 10:
         yield _sign("a noisy PCIe link", f"{own.pcie_replays:,.0f} replays in a run")
@@ -119,4 +119,4 @@ def _sign(topic: str, readings: str) -> Cause:
 
 
 def _versus(own: float, usual: float, unit: str) -> str:
-    return f"{quantity(own, unit)} against {quantity(usual, unit)}"
+    return f"{quantity(own, unit)} instead of {quantity(usual, unit)}"

@@ -19,6 +19,7 @@ from heatsoak.verdicts.results import NEVER_ZERO, judged, with_ids
 
 # A repeat this many times faster or slower than the device's median is not noise.
 _ERRATIC = 1.5
+_FOREIGN_LOAD = "other processes used the device (foreign load)"
 
 
 class Result(NamedTuple):
@@ -223,7 +224,7 @@ def check(result: Result, peers: PeerGroup, rules: Accept) -> Check:
         alone = yardstick.judge(result.value, own, result.shown(own.expected), rules)
         if alone.verdict is Verdict.NOT_JUDGED:
             if verdict is Verdict.NOT_JUDGED and alone.reason:
-                reason = f"cannot be judged by the GPU's peak, as {alone.reason}. It {reason}"
+                reason = f"{reason}. The GPU's peak cannot judge it: {alone.reason}"
         elif verdict is Verdict.NOT_JUDGED or alone.verdict.rank < verdict.rank:
             verdict, reason, software = alone
     if result.no_pass and (verdict.accepted or verdict is Verdict.NOT_JUDGED):
@@ -237,20 +238,20 @@ def check(result: Result, peers: PeerGroup, rules: Accept) -> Check:
 
     if result.foreign_load:
         if verdict is Verdict.FAIL:
-            verdict, reason = Verdict.INCONCLUSIVE, f"{reason}, but it ran under foreign load"
+            verdict, reason = Verdict.INCONCLUSIVE, f"{reason}, but {_FOREIGN_LOAD}"
         software = False
     elif (scattered := _scattered(result, peers, rules)).rank < verdict.rank:
         ends = f"{result.shown(result.lowest)} to {result.shown(result.highest)}"
         verdict, reason = scattered, f"is the median of repeats that disagree, from {ends}"
 
     if verdict is not Verdict.PASS:
-        where = f" in {result.label}" if result.label else ""
+        what = f"{result.metric} in {result.label}" if result.label else result.metric
         if verdict is Verdict.NOT_MEASURED:
-            reason = f"no value of {result.metric}{where}"
+            reason = f"there is no value for {what}"
         elif verdict is Verdict.NOT_JUDGED and math.isnan(worse):
-            reason = f"{result.metric}{where} {reason}"
+            reason = f"{what} {reason}"
         else:
-            reason = f"{result.metric} of {result.shown(result.value)}{where} {reason}"
+            reason = f"{what} is {result.shown(result.value)}, which {reason}"
     return Check(result, peers, verdict, reason, worse, software)
 
 
@@ -258,7 +259,7 @@ def _against_peers(result: Result, peers: PeerGroup, rules: Accept) -> tuple[Ver
     """The verdict, its reason without the subject, and how much worse the result is."""
     if _has_no_value(result):
         if result.value == 0 and peers.devices:
-            return Verdict.FAIL, "shows that it did no work, while its peers did", 1.0
+            return Verdict.FAIL, "means that it did no work, although its peers did", 1.0
         return Verdict.NOT_MEASURED, "", math.nan
     limits, worse = peers.limits, math.nan
     if limits and result.judged:
@@ -266,28 +267,26 @@ def _against_peers(result: Result, peers: PeerGroup, rules: Accept) -> tuple[Ver
     enough = peers.devices >= rules.min_peers and result.judged
     if limits is None or not (enough or abs(worse) > rules.gross_deviation):
         among = display.plural(peers.devices, "device")
-        advice = f"Add a floor, or measure {rules.min_peers} or more of one model"
-        return Verdict.NOT_JUDGED, f"has too few peers and no floor ({among}). {advice}", math.nan
+        advice = f"Add a floor, or measure {rules.min_peers} or more devices of this model"
+        return Verdict.NOT_JUDGED, f"has no floor and too few peers ({among}). {advice}", math.nan
     if -limits.too_fast <= worse <= limits.suspect:
         return Verdict.PASS, "", worse
 
     way = "worse" if worse > 0 else "better"
-    distance = f"{abs(worse):.1%} {way}" if math.isfinite(worse) else way
-    reason = (
-        f"is {distance} than the reference among {peers.devices:,} peers, "
-        f"{result.shown(limits.reference)}"
-    )
+    distance = f"{display.percent(abs(worse))} {way}" if math.isfinite(worse) else way
+    reference = result.shown(limits.reference)
+    reason = f"is {distance} than the reference of {reference} from {peers.devices:,} peers"
     if peers.several_kinds_of_route:
-        advice = "Add a floor, or measure every NUMA node, or the same route on more hosts"
+        advice = "Add a floor, measure every NUMA node, or measure this route on more hosts"
         return (
             Verdict.NOT_JUDGED,
-            f"{reason}, but near and far routes may be mixed. {advice}",
+            f"{reason}. The peers may include both near and far routes. {advice}",
             worse,
         )
     if worse < 0:
-        return Verdict.INCONCLUSIVE, f"{reason}, which is too fast to believe", worse
+        return Verdict.INCONCLUSIVE, f"{reason}. That is too fast to be true", worse
     verdict = Verdict.FAIL if worse > limits.fail else Verdict.SUSPECT
-    return verdict, f"{reason} (the limit is {limits.fail:.1%})", worse
+    return verdict, f"{reason} (the limit is {display.percent(limits.fail)})", worse
 
 
 def _scattered(result: Result, peers: PeerGroup, rules: Accept) -> Verdict:

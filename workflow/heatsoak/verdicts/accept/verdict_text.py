@@ -47,11 +47,14 @@ def nothing_judged(runs: pd.DataFrame) -> str:
     tests = runs[runs["tests_hardware"]]
     if len(runs) and tests.empty:
         return (
-            "Nothing was judged: this campaign holds only profiles or doctor runs, and these are "
-            "no test of a device. Measure the workload without `counters`, or add a floor."
+            "Nothing was judged: this campaign has only profiles or doctor runs, which do not "
+            "test a device. Measure the workload without `counters`, or add a floor."
         )
     if (tests["status"] == "ok").any():
-        return "Nothing was judged: no result says which way is better. Set `better`, or a floor."
+        return (
+            "Nothing was judged: no metric says whether higher or lower is better. "
+            "Set `better` for a metric, or add a floor."
+        )
     return "Nothing was measured, so nothing is accepted."
 
 
@@ -117,7 +120,8 @@ def _slow_nodes(verdicts: Verdicts, hosts: set[str]) -> Iterator[Sentence]:
     for worse, host, worst in sorted(slow, key=lambda each: -each[0]):
         if host not in reported:
             reported.add(host)
-            text = f"The whole node {host} is slow: all its devices, by {worse:.1%} on average."
+            loss = display.percent(worse)
+            text = f"The whole node {host} is slow: its devices are {loss} worse on average."
             yield Sentence(worst.verdict, text)
 
 
