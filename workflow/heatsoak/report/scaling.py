@@ -45,9 +45,7 @@ def table(experiment: Experiment, axis: str) -> pd.DataFrame:
     rows = rows[(rows["value"] > 0) & rows["better"].isin(["higher", "lower"])]
     if rows.empty:
         return rows
-    sensed = figures[figures["metric"].isin(["energy", "sampled_energy"])]
-    joules = sensed.drop_duplicates("run", keep="last").set_index("run")["value"]
-    rows = rows.assign(energy=rows["run"].map(joules))
+    rows = rows.assign(energy=rows["run"].map(experiment.sensed("energy")))
     rows["series"] = _series(experiment, rows, axis)
     keys = ["series", "metric", "unit", "better"]
     groups = rows.groupby([*keys, axis])

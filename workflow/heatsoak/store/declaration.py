@@ -12,6 +12,8 @@ from heatsoak.store.outcomes import Better
 
 Ceiling = Literal["arithmetic", "memory", "copy", "link"]
 """`copy` is half of the memory's peak, for bytes that are read and written but count once."""
+SOLO = "solo_"
+"""Before the metric of a member of `together`, for its result when it ran alone."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def joined(members: Sequence[Declaration]) -> Declaration:
                 axes[name] = Axis()
     # Members may share a device, so none of them has to come close to its ceiling.
     metrics = {name: replace(metric, near_ceiling=None) for name, metric in metrics.items()}
-    solo = {f"solo_{name}": metric for name, metric in metrics.items()}
+    solo = {SOLO + name: metric for name, metric in metrics.items()}
     sentences = [each.methods for each in members if each.methods]
     sentences.append("Workloads that ran together had a common start, and shared no core.")
     return Declaration(

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from heatsoak.store import intervals, records
-from heatsoak.store.declaration import Declaration
+from heatsoak.store.declaration import SOLO, Declaration
 from heatsoak.store.outcomes import Detail, Outcome
 from heatsoak.store.records import Record
 
@@ -22,6 +22,8 @@ KEYS = ["experiment", "point", "workload", "host", "device", "device_id", "size"
 NAMES = ["model", "kind", "vendor", "device_name", "case", "label", "tests_hardware"]
 """`case` is the same for the same work on any host, and `label` says it in words."""
 FACTS = [*DEVICE, "key", "value"]
+SAMPLED = "sampled_"
+"""Before a metric of the sensors, if the workload has one of the same name."""
 ERRORS = [*DEVICE, "error", "count", "record"]
 # An energy domain is no device, and a counter has a kind of its own.
 _LACKS = {
@@ -106,7 +108,7 @@ class Tables:
             summary.loc[summary["n"] == count, "ci_method"] = method
         summary["min"], summary["max"] = value.min(), value.max()
         # A member's rate alone was measured in another span than `elapsed_s`.
-        is_rate = rows["unit"].str.endswith("/s") & ~rows["metric"].str.startswith("solo_")
+        is_rate = rows["unit"].str.endswith("/s") & ~rows["metric"].str.startswith(SOLO)
         elapsed_s = rows["elapsed_s"].where(is_rate & rows["value"].notna())
         work = (rows["value"] * elapsed_s).groupby(group).sum(min_count=1)
         summary["overall"] = work / elapsed_s.groupby(group).sum()
@@ -187,6 +189,13 @@ class Experiment:
     def axes(self) -> list[str]:
         """The columns, among `device`, `size` and the parameters, that take several values."""
         return varying(self.runs, ["device", "size", *self.tables.axes])
+
+    def sensed(self, metric: str) -> "pd.Series[float]":
+        """A metric of the sensors by `run`, even if the workload has one of the same name."""
+        rows = self.measurements
+        own = rows[rows["metric"].isin([metric, SAMPLED + metric])]
+        # The sensors' figures come last.
+        return own.drop_duplicates("run", keep="last").set_index("run")["value"]
 
     def values(self, metric: str) -> "pd.Series[float]":
         """One metric, indexed by `run`."""

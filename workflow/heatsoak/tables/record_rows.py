@@ -20,7 +20,7 @@ from heatsoak.store.records import Record
 from heatsoak.store.work import Work
 from heatsoak.tables import arrow, display, energy, group_energy, peaks, ports, samples, telemetry
 from heatsoak.tables.display import Row
-from heatsoak.tables.frames import KEYS, NAMES
+from heatsoak.tables.frames import KEYS, NAMES, SAMPLED
 
 Rows = dict[str, Any]
 """An Arrow table for each of `SCHEMAS`. `from` is a row of `records`, and `run` of `runs`."""
@@ -253,7 +253,7 @@ def _measured(
         restated = place > 0 and figure.metric == "time" and bool(outcome.work)
         restated |= own and figure.metric in restating
         judged = own and figure.better is not None and not restated
-        metric = figure.metric if own or figure.metric not in taken else f"sampled_{figure.metric}"
+        metric = figure.metric if own or figure.metric not in taken else SAMPLED + figure.metric
         value = figure.value if figure.value is not None and math.isfinite(figure.value) else None
         note = figure.note or ("" if value is not None else "not a finite number")
         main, better = own and place == 0, figure.better or ""

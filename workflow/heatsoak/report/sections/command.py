@@ -55,11 +55,8 @@ def _add_work(section: Section, experiment: Experiment) -> None:
     named = experiment.runs["work_metric"].reindex(figures["run"]).to_numpy()
     work = figures[(figures["metric"].to_numpy() == named) & (figures["value"] > 0)]
     rows = work.set_index("run")[["point", "host", "label", "repeat", "metric", "value"]]
-    # Sensors' figures come last, so this is theirs even if a metric is called `energy` too.
     for name in ("energy", "energy_above_idle"):
-        sensed = figures[figures["metric"].isin([name, f"sampled_{name}"])]
-        joules = sensed.drop_duplicates("run", keep="last").set_index("run")["value"]
-        rows[f"{name}_per_unit"] = joules / rows["value"]
+        rows[f"{name}_per_unit"] = experiment.sensed(name) / rows["value"]
     section.files["energy_per_work"] = rows = rows.rename(columns={"value": "work"})
     shown = ["energy_per_unit", "energy_above_idle_per_unit"]
     table = rows.groupby(["host", "label", "metric"], sort=False)[shown].median().reset_index()

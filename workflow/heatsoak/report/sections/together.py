@@ -7,6 +7,7 @@ import pandas as pd
 
 from heatsoak.report import style
 from heatsoak.report.section import UNIT_OF_ROW, Plot, Section, Table
+from heatsoak.store.declaration import SOLO
 from heatsoak.tables import display
 from heatsoak.tables.frames import Experiment
 
@@ -20,7 +21,7 @@ def describe(experiment: Experiment) -> Section | None:
     runs = main.loc[slowdowns.index].assign(slowdown=slowdowns).rename(columns={"value": "shared"})
     if runs.empty:
         return None
-    alone = figures[figures["metric"] == "solo_" + figures["run"].map(main["metric"])]
+    alone = figures[figures["metric"] == SOLO + figures["run"].map(main["metric"])]
     runs["alone"] = alone.set_index("run")["value"]
     runs["together"] += runs["point"].map(_timings(main))
     keys = ["point", "host", "device_id", "together", "member", "device_name", "metric", "unit"]
