@@ -71,8 +71,7 @@ def _build(campaign: Campaign, formats: Sequence[str]) -> str:
     page.draw()
     names = [path.relative_to(folder).as_posix() for path in saved]
     made = index.Index(names, sorted(page.saved.values(), key=lambda plot: plot.path))
-    _remove_stale(folder, made)
-    index.write(folder, made)
+    index.replace(folder, made)
     for suffix in (".png", ".svg"):
         cache.remove_all_but(campaign, suffix, page.kept)
     page.write(campaign.report)
@@ -91,14 +90,3 @@ def _baseline(campaign: Campaign, tables: Tables, rules: Accept) -> tuple[str, C
         return folder.name, compare(before, tables, rules.min_effect)
     except HeatsoakError as error:  # a campaign that was copied without its baseline has a report
         return folder.name, str(error).replace(str(folder), "it")
-
-
-def _remove_stale(folder: Path, made: index.Index) -> None:
-    """Delete what an earlier build wrote and this one did not. People's own files stay."""
-    stale = set((index.read(folder) or index.Index()).paths) - set(made.paths)
-    if (old := folder / ".built").exists():  # the first release's list
-        stale |= set(old.read_text().splitlines()) - set(made.paths)
-        old.unlink()
-    for path in (*folder.glob("plots/*"), *folder.glob("tables/*")):
-        if path.relative_to(folder).as_posix() in stale:
-            path.unlink(missing_ok=True)

@@ -11,6 +11,7 @@ from heatsoak.report import (
     conditions,
     counters,
     coverage,
+    findings,
     fleet_plots,
     sections,
     sizes,
@@ -163,10 +164,10 @@ def _table(experiment: Experiment, verdicts: Verdicts) -> Table:
 def timelines(tables: Tables, verdicts: Verdicts, most: int | None) -> Iterator[Timeline]:
     """Failures, then outliers, then a run of each experiment and device."""
     runs = tables.runs[tables.runs["record"] != ""]
-    flagged = verdicts.checks[verdicts.checks["verdict"].isin(["fail", "inconclusive", "suspect"])]
+    flagged = verdicts.checks[verdicts.checks["verdict"].isin(findings.FLAGGED)]
     outliers = flagged.drop_duplicates(DEVICE)  # as in the evidence, each device's worst result
-    failing = outliers["verdict"] == "fail"
-    faulty = verdicts.devices[verdicts.devices["verdict"] == "fail"].set_index(DEVICE).index
+    failing = outliers["verdict"] == Verdict.FAIL
+    faulty = verdicts.devices[verdicts.devices["verdict"] == Verdict.FAIL].set_index(DEVICE).index
     sensed = tables.telemetry[tables.telemetry.set_index(DEVICE).index.isin(faulty)]
     throttled = sensed[sensed["throttled"] > 0].sort_values("throttled", ascending=False)
     # In a sweep, the largest size shows a device at its busiest.

@@ -51,8 +51,8 @@ def _distributions(experiment: Experiment, checks: pd.DataFrame) -> Plot:
             size = 8 if verdict is Verdict.FAIL else 5
             ax.plot(x, y, marker, markersize=size, label=verdict.words, rasterized=passed, **look)
     limit = groups["limit"].where(groups["better"] == "lower", -groups["limit"])
-    ax.plot(limit, groups.index, "|", color="#555555", markersize=18, label="limit")
-    ax.axvline(0, color="#555555", linewidth=0.8)
+    ax.plot(limit, groups.index, "|", color=style.GUIDE, markersize=18, label="limit")
+    ax.axvline(0, color=style.GUIDE, linewidth=0.8)
     ax.margins(x=0.08)
     room = np.ptp(ax.get_xlim()) / 5
     flagged = checks[checks["verdict"] != Verdict.PASS].assign(row=row)
@@ -117,7 +117,7 @@ def _heatmap(experiment: Experiment, checks: pd.DataFrame, verdicts: Verdicts) -
     drawing, grid = style.figure(
         bands, height=0.9 + bands * (0.7 + cell * len(slots)), squeeze=False
     )
-    colours = colormaps["RdBu_r"].with_extremes(bad="#777777")
+    colours = colormaps["RdBu_r"].with_extremes(bad=style.GREY)
     for band, ax in enumerate(grid[:, 0]):
         span = slice(band * width, (band + 1) * width)
         values, names = worse[:, span], hosts[span]

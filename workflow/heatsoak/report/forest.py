@@ -20,7 +20,7 @@ _MARKS = {
     "worse": ("X", style.VERDICTS["fail"]),
     "inconclusive": ("D", style.VERDICTS["suspect"]),
     "better": ("^", "#2166ac"),
-    "same": ("o", "#777777"),
+    "same": ("o", style.GREY),
 }
 
 
@@ -113,7 +113,7 @@ def _plot(found: comparison.Comparison) -> Plot:
     points = found.matched[:MOST_ROWS]
     drawing, ax = style.figure(height=1.3 + 0.22 * len(points))
     ax.axvspan(-found.min_effect, found.min_effect, color="#eeeeee", zorder=0)
-    ax.axvline(0, color="#555555", linewidth=0.8)
+    ax.axvline(0, color=style.GUIDE, linewidth=0.8)
     for verdict, (marker, colour) in _MARKS.items():
         if rows := [row for row, point in enumerate(points) if point.verdict == verdict]:
             ratios = [(points[row].ratio, points[row].ci_low, points[row].ci_high) for row in rows]

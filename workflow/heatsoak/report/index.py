@@ -41,6 +41,16 @@ def read(folder: Path) -> Index | None:
         return None
 
 
-def write(folder: Path, index: Index) -> None:
+def replace(folder: Path, made: Index) -> None:
+    """Also deletes what an earlier build wrote and this one did not. People's own files stay."""
+    earlier = (read(folder) or Index()).paths
+    first_release = folder / ".built"  # its plots have other names, and would stay for good
+    if first_release.exists():
+        earlier += first_release.read_text().splitlines()
+    stale = set(earlier) - set(made.paths)
+    for path in (*folder.glob("plots/*"), *folder.glob("tables/*")):
+        if path.relative_to(folder).as_posix() in stale:
+            path.unlink(missing_ok=True)
+    first_release.unlink(missing_ok=True)
     with atomic(folder / NAME) as file:
-        file.write(_INDEX.dump_json(index, indent=1))
+        file.write(_INDEX.dump_json(made, indent=1))

@@ -27,6 +27,8 @@ CPU = "#444444"
 PALETTE = ("#882255", "#44aa99", "#ddaa33", "#6699cc", "#117733", "#cc6677", "#aa4499", "#777777")
 VERDICTS = {"pass": "#9db4c0", "suspect": "#e69f00", "fail": "#b2182b"}
 GREY = "#777777"
+GUIDE = "#555555"
+"""For a line that is no data, such as zero or a limit."""
 WIDTH = 9.0
 """Of a plot that fills the page, in inches."""
 _LETTERS = 110  # in a line of that width

@@ -30,8 +30,7 @@ def _table(headlines: list[Headline]) -> Iterator[str]:
         names = (display.one_line(text, 36) for text in (each.experiment, each.device))
         rows.append([next(names), each.result, share, next(names), display.one_line(each.what, 70)])
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    padded = [[text.ljust(max(map(len, column))) for text in column] for column in columns]
-    yield from ("  ".join(row).rstrip() for row in zip(*padded, strict=True))
+    yield from display.aligned(list(zip(*columns, strict=True)))
     if (more := len(headlines) - _MOST_RESULTS) > 0:
         yield f"The report has {display.plural(more, 'more result')}."
 

@@ -79,7 +79,7 @@ def draw(
         axes[-1].set_xlabel("seconds since the start")
         keys = {name: {"color": paint[device]} for device, name in names.items()}
         for curve in (curve for curves in panels.values() for curve in curves if curve.note):
-            colour = "#777777" if curve.note in _FOR_ALL_DEVICES else paint[curve.device_id]
+            colour = style.GREY if curve.note in _FOR_ALL_DEVICES else paint[curve.device_id]
             keys[curve.note] = {"color": colour, "linestyle": curve.dashes}
         lines = style.legend(drawing, keys.items())
         # Margins in inches. Working them out would draw everything twice.
@@ -251,7 +251,7 @@ def _draw_phases(axes: list[Axes], phases: list[Phase], start: float) -> None:
         ax.grid(False, axis="x")
         limits, upright = ax.get_ylim(), ax.get_xaxis_transform()
         ax.broken_barh(shaded, (0, 1), transform=upright, color="#0000000d", linewidth=0, zorder=0)
-        ax.vlines([each.start for each in events], 0, 1, "#555555", ":", transform=upright)
+        ax.vlines([each.start for each in events], 0, 1, style.GUIDE, ":", transform=upright)
         ax.set_ylim(limits)
     if phases:
         axes[0].update_datalim([(t, 0) for x in phases for t in (x.start, x.end)], updatey=False)

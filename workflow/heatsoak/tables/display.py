@@ -1,7 +1,7 @@
 """Values, lists and host names as the report and the commands write them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -173,6 +173,12 @@ def host_list(hosts: Iterable[str]) -> str:
 def printable(text: str) -> str:
     """Users' text without the control characters that a terminal or a font would act on."""
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lines whose cells stand in columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def one_line(text: object, most: int = 200) -> str:

@@ -166,8 +166,8 @@ def _overlay(train: Train, colour: str) -> tuple[Figure, str]:
     if np.isnan(top := _limit(train)):
         top = np.nanmax(watts)
     else:
-        ax.axhline(top, color="#777777", linestyle="--", linewidth=1)
-        keys["power limit"] = {"color": "#777777", "linestyle": "--"}
+        ax.axhline(top, color=style.GREY, linestyle="--", linewidth=1)
+        keys["power limit"] = {"color": style.GREY, "linestyle": "--"}
     steps = np.append(train.edges[shown], end) - start
     ax.stairs(train.levels[shown] * top, steps, fill=True, color="#d9d9d9")
     ax.stairs(train.levels[shown] * top, steps, color="#bbbbbb")  # a phase may be under a pixel
