@@ -18,6 +18,7 @@ from support.running import figure, ok, run
 from heatsoak.devices import blas, context, gpus, inventory, vendors
 from heatsoak.devices.hip import files, rocm, smi
 from heatsoak.devices.hip.architectures import ARCHITECTURES
+from heatsoak.devices.interface import LinkState
 from heatsoak.devices.stream import Stream
 from heatsoak.errors import NoGpu, Unavailable
 from heatsoak.host import numa
@@ -242,8 +243,8 @@ def test_each_link_has_a_queue_and_the_settings_are_stored(hip, monkeypatch, que
 def test_only_a_true_pcie_link_has_a_rate(hip, model, rate):
     vars(hip).update(model)
     hip.smi_answers = {"get_pcie_info": PCIE, "topo_get_link_type": {"type": 2}}
-    assert smi.link([pci_address(0)], True)["link_rate"] == pytest.approx(rate)
-    assert smi.link([pci_address(0), pci_address(1)], True) == {"link": "xGMI", "link_rate": None}
+    assert smi.link([pci_address(0)], True).rate == pytest.approx(rate)
+    assert smi.link([pci_address(0), pci_address(1)], True) == LinkState("xGMI", None)
 
 
 def test_what_amdsmi_does_not_tell_is_missing_and_not_zero(hip):

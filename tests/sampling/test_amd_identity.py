@@ -8,6 +8,7 @@ from support.known import gauge, record_of, trace_of
 
 from heatsoak.devices import gpus
 from heatsoak.devices.hip import smi
+from heatsoak.devices.interface import LinkState
 from heatsoak.sampling.sensors import amd
 from heatsoak.store.outcomes import Batches, Outcome, Phase
 from heatsoak.tables import energy
@@ -131,4 +132,4 @@ def test_an_mi300a_has_no_work_per_joule_while_its_cpu_is_loaded(sensors):
 def test_xgmi_has_a_rate_where_the_link_is_direct(sensors, model, highest, link, rate):
     rates = {"min_bandwidth": 50000, "max_bandwidth": highest}
     sensors(model, get_minmax_bandwidth_between_processors=rates)
-    assert smi.link([pci_address(0), pci_address(1)], True) == {"link": link, "link_rate": rate}
+    assert smi.link([pci_address(0), pci_address(1)], True) == LinkState(link, rate)

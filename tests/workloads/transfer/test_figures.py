@@ -17,6 +17,7 @@ from support.running import figure, ok, run
 
 from heatsoak.devices import context, native
 from heatsoak.devices.cuda import nvml as links
+from heatsoak.devices.interface import LinkState
 from heatsoak.devices.script import Script, side_by_side
 from heatsoak.errors import HeatsoakError
 from heatsoak.host import numa
@@ -329,12 +330,12 @@ def test_the_share_of_the_link_counts_each_direction(cuda, nvml, monkeypatch):
 def test_nvlink_and_c2c_replace_pcie_only_where_they_carry_the_bytes(cuda, nvml):
     pair, one = ["0000:c0:00.0", "0000:c1:00.0"], ["0000:c0:00.0"]
     nvml |= {pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT: 5, pynvml.NVML_FI_DEV_NVLINK_GET_SPEED: 25_000}
-    assert links.link(pair, True) == {"link": "NVLink x4", "link_rate": 100e9}
-    assert links.link(pair, False)["link"] == links.link(one, True)["link"]
+    assert links.link(pair, True) == LinkState("NVLink x4", 100e9)
+    assert links.link(pair, False).name == links.link(one, True).name
     assert "link" not in ok(src="gpu:0", dst="same", size=4096)[0].details
     nvml |= {pynvml.NVML_FI_DEV_C2C_LINK_COUNT: 10, pynvml.NVML_FI_DEV_C2C_LINK_GET_MAX_BW: 44_712}
-    assert links.link(one, True)["link_rate"] == pytest.approx(447.12e9)
-    assert links.link(pair, False)["link"] == "NVLink-C2C x10"
+    assert links.link(one, True).rate == pytest.approx(447.12e9)
+    assert links.link(pair, False).name == "NVLink-C2C x10"
 
 
 def test_pages_far_from_the_gpu_give_no_rate_under_the_name_near(cuda, monkeypatch):

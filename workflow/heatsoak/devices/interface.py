@@ -4,13 +4,15 @@ HIP mirrors CUDA. So a function is asked for by its name in CUDA's driver interf
 CUDA C, and `hip/` translates both.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from heatsoak.devices.native import Argument, Call
+from heatsoak.host.changes import Unmet
 from heatsoak.host.ecc import EccErrors
 from heatsoak.store.outcomes import Scalar
 
@@ -172,6 +174,15 @@ class Compiler(Protocol):
     def allow_shared_memory(self, kernel: int, size: int) -> list[Call]: ...
 
 
+class LinkState(NamedTuple):
+    name: str
+    """Such as 'PCIe 4 x8', or why it is not known."""
+    rate: float | None = None
+    """In bytes per second one way."""
+    best: str = ""
+    """The name of the best state that it can have, if that is known."""
+
+
 class Monitor(Protocol):
     """What loads ask the vendor's management library. None stands for what it cannot tell."""
 
@@ -186,11 +197,29 @@ class Monitor(Protocol):
     def ecc_errors(self, uuid: str) -> EccErrors | None:
         """Since the driver was loaded."""
 
-    def link(self, pci_addresses: Sequence[str], peer_access: bool) -> dict[str, Scalar]:
-        """The link between one GPU and the host, or between two GPUs, as it is just now.
+    def link(self, pci_addresses: Sequence[str], peer_access: bool) -> LinkState:
+        """The link between one GPU and the host, or between two GPUs, as it is just now."""
 
-        `link` says it in words, or why it is not known; `link_rate` is in bytes per second one way.
-        """
+
+@dataclass(frozen=True)
+class GpuSetting(ABC):
+    """See `host.changes.Setting`."""
+
+    uuid: str
+    pci_address: str
+
+    @abstractmethod
+    def read(self) -> float | None: ...
+
+    @abstractmethod
+    def write(self, value: Any) -> None: ...
+
+    def check(self, value: float) -> None:  # noqa: B027
+        """Raise Unmet if the GPU does not take this value, whoever sets it."""
+
+    def _require_within(self, value: float, low: float, high: float, unit: str) -> None:
+        if not low <= value <= high:
+            raise Unmet(f"{self.uuid} takes {low:g} to {high:g} {unit}")
 
 
 class DeviceFiles(Protocol):

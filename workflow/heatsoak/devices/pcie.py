@@ -1,6 +1,6 @@
 """What a PCIe link can carry."""
 
-from heatsoak.store.outcomes import Scalar
+from heatsoak.devices.interface import LinkState
 
 # By generation: transfers per second on a lane, and the share of them that is left after coding.
 GENERATIONS = {
@@ -13,10 +13,7 @@ GENERATIONS = {
 }
 
 
-def link(generation: int, width: int, best: tuple[int, int]) -> dict[str, Scalar]:
+def link(generation: int, width: int, best: tuple[int, int]) -> LinkState:
     transfers, coding = GENERATIONS.get(generation, (0, 0))
-    return {
-        "link": f"PCIe {generation} x{width}",
-        "link_max": "PCIe {} x{}".format(*best),
-        "link_rate": transfers * coding * width / 8 or None,
-    }
+    rate = transfers * coding * width / 8
+    return LinkState(f"PCIe {generation} x{width}", rate or None, "PCIe {} x{}".format(*best))

@@ -13,6 +13,7 @@ import numpy as np
 from heatsoak import workloads
 from heatsoak.config.models import SiteCommands
 from heatsoak.devices import gpu_settings
+from heatsoak.devices.interface import GpuSetting
 from heatsoak.host import clocks
 from heatsoak.host.changes import Changes, Forbidden, Unmet
 from heatsoak.host.cpus import Topology, format_list
@@ -147,7 +148,7 @@ class Settings:
         key: str,
         name: str,
         device: Mapping[str, str],
-        direct: gpu_settings.GpuSetting | None = None,
+        direct: GpuSetting | None = None,
     ) -> bool:
         if command := getattr(self.point.conditions.site_commands or SiteCommands(), key):
             value = _in_own_unit(key, self._wanted[key])

@@ -8,8 +8,8 @@ from typing import Any
 import pynvml as nvml
 
 from heatsoak.devices import pcie
+from heatsoak.devices.interface import LinkState
 from heatsoak.host.ecc import EccErrors
-from heatsoak.store.outcomes import Scalar
 
 log = logging.getLogger(__name__)
 
@@ -57,33 +57,33 @@ def ecc_errors(uuid: str) -> EccErrors | None:
     return EccErrors(*counts)
 
 
-def link(pci_addresses: Sequence[str], peer_access: bool) -> dict[str, Scalar]:
+def link(pci_addresses: Sequence[str], peer_access: bool) -> LinkState:
     try:
         handles = [start().nvmlDeviceGetHandleByPciBusId(each) for each in pci_addresses]
         if len(handles) == 2 and peer_access and (direct := _nvlink(*handles)):
             return direct
         to_host = (_c2c(gpu) or _pcie(gpu) for gpu in handles)
-        return min(to_host, key=lambda link: float(link["link_rate"] or 0))
+        return min(to_host, key=lambda link: link.rate or 0)
     except nvml.NVMLError as error:
-        return {"link": f"unknown: {error}", "link_rate": None}
+        return LinkState(f"unknown: {error}")
 
 
-def _pcie(gpu: Any) -> dict[str, Scalar]:
+def _pcie(gpu: Any) -> LinkState:
     generation = nvml.nvmlDeviceGetCurrPcieLinkGeneration(gpu)
     width = nvml.nvmlDeviceGetCurrPcieLinkWidth(gpu)
     best = nvml.nvmlDeviceGetMaxPcieLinkGeneration(gpu), nvml.nvmlDeviceGetMaxPcieLinkWidth(gpu)
     return pcie.link(generation, width, best)
 
 
-def _c2c(gpu: Any) -> dict[str, Scalar]:
+def _c2c(gpu: Any) -> LinkState | None:
     """The link between a Grace CPU and its GPU, which takes the place of PCIe."""
     if not (links := _field(gpu, nvml.NVML_FI_DEV_C2C_LINK_COUNT)):
-        return {}
+        return None
     rate = 1e6 * sum(_field(gpu, nvml.NVML_FI_DEV_C2C_LINK_GET_MAX_BW, n) for n in range(links))
-    return {"link": f"NVLink-C2C x{links}", "link_rate": rate or None}
+    return LinkState(f"NVLink-C2C x{links}", rate or None)
 
 
-def _nvlink(gpu: Any, peer: Any) -> dict[str, Scalar]:
+def _nvlink(gpu: Any, peer: Any) -> LinkState | None:
     links, bus = [], nvml.nvmlDeviceGetPciInfo(peer).busId
     for link in range(_field(gpu, nvml.NVML_FI_DEV_NVLINK_LINK_COUNT)):
         with suppress(nvml.NVMLError):  # a port with nothing attached
@@ -94,11 +94,11 @@ def _nvlink(gpu: Any, peer: Any) -> dict[str, Scalar]:
             ):
                 links.append(link)
     if not links:
-        return {}
+        return None
     each = _field(gpu, nvml.NVML_FI_DEV_NVLINK_GET_SPEED, links[0]) or _field(
         gpu, nvml.NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON
     )
-    return {"link": f"NVLink x{len(links)}", "link_rate": 1e6 * each * len(links) or None}
+    return LinkState(f"NVLink x{len(links)}", 1e6 * each * len(links) or None)
 
 
 def _field(gpu: Any, field: int, scope: int = 0) -> int:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from heatsoak.devices import pcie
 from heatsoak.devices.hip.architectures import MI210, MI250, MI300A, MI300X
+from heatsoak.devices.interface import LinkState
 from heatsoak.errors import Unavailable
 from heatsoak.host.ecc import EccErrors
-from heatsoak.store.outcomes import Scalar
 
 log = logging.getLogger(__name__)
 
@@ -119,43 +119,39 @@ def ecc_errors(uuid: str) -> EccErrors | None:
     return EccErrors(corrected, uncorrected)
 
 
-def link(pci_addresses: Sequence[str], peer_access: bool) -> dict[str, Scalar]:
+def link(pci_addresses: Sequence[str], peer_access: bool) -> LinkState:
     uuids = [uuid_at(each) for each in pci_addresses]
     if len(uuids) == 2:
         between = _ask("topo_get_link_type", *map(_handles().get, uuids))
         if not between:
-            return _without_rate("unknown: amdsmi does not tell")
+            return LinkState("unknown: amdsmi does not tell")
         if between["type"] == _XGMI:
             return _xgmi(uuids)
-    return min(map(_to_host, uuids), key=lambda link: float(link["link_rate"] or 0))
+    return min(map(_to_host, uuids), key=lambda link: link.rate or 0)
 
 
-def _xgmi(uuids: list[str]) -> dict[str, Scalar]:
+def _xgmi(uuids: list[str]) -> LinkState:
     """The driver's least rate is that of one link, and its highest is 0 without a direct link.
     Older drivers state an MI200's rate for an MI300 too, so only the ratio is used."""
     rates = _ask("get_minmax_bandwidth_between_processors", *map(_handles().get, uuids))
     links = rates and rates["min_bandwidth"] and rates["max_bandwidth"] // rates["min_bandwidth"]
     if not links or not (each := _XGMI_RATES.get(_chip(uuids[0]))):
-        return _without_rate("xGMI")
-    return {"link": f"xGMI x{links}", "link_rate": links * each}
+        return LinkState("xGMI")
+    return LinkState(f"xGMI x{links}", links * each)
 
 
-def _to_host(uuid: str) -> dict[str, Scalar]:
+def _to_host(uuid: str) -> LinkState:
     if _chip(uuid) in MI300A:
-        return _without_rate("none: the GPU has the host's memory")
+        return LinkState("none: the GPU has the host's memory")
     if _chip(uuid) in MI250:  # it states a PCIe link even where that runs as Infinity Fabric
-        return _without_rate("PCIe or Infinity Fabric")
+        return LinkState("PCIe or Infinity Fabric")
     info = _get(uuid, "pcie_info")
     now, best = info.get("pcie_metric", {}), info.get("pcie_static", {})
     generation, width = _generation(now.get("pcie_speed")), now.get("pcie_width", "N/A")
     if not generation or width in UNSET:
-        return _without_rate("unknown: amdsmi does not tell")
+        return LinkState("unknown: amdsmi does not tell")
     fastest = _generation(best.get("max_pcie_speed")), best.get("max_pcie_width")
     return pcie.link(generation, width, fastest)
-
-
-def _without_rate(link: str) -> dict[str, Scalar]:
-    return {"link": link, "link_rate": None}
 
 
 def _generation(speed: object) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from heatsoak.devices import gpus, vendors
+from heatsoak.devices.interface import LinkState
 from heatsoak.devices.native import Call, words
 from heatsoak.devices.script import side_by_side
 from heatsoak.devices.stream import Stream
@@ -26,6 +27,7 @@ class TransferLoad(RouteLoad):
     def __init__(self, transfer: TransferSettings, route: Route, stack: ExitStack) -> None:
         super().__init__(transfer, route, stack)
         self._transfer, self._pool = transfer, self._set_up(transfer)
+        self._link: LinkState | None = None
         self._scored = len(self.ops) if transfer.scored == "all" else 1
         if transfer.method == "kernel" and transfer.duplex and transfer.scored == "all":
             for out, back in zip(self.ops, self.ops[len(self.ops) // 2 :], strict=False):
@@ -91,32 +93,35 @@ class TransferLoad(RouteLoad):
         ordinals = [end.number for end in self._route.legs[0] if end.on_gpu]
         if ordinals and len(set(ordinals)) == len(ordinals):
             ends = [gpus.visible()[ordinal].pci_address for ordinal in ordinals]
-            self._details |= vendors.monitor().link(ends, self._transfer.peer_access)
+            self._link = vendors.monitor().link(ends, self._transfer.peer_access)
         super().verify()
 
     def describe(self, outcome: Outcome) -> None:
         super().describe(outcome)
         transfer = self._transfer
         outcome.columns["timer"] = self._timer_name
+        if self._link:
+            outcome.link, outcome.details["link_rate"] = self._link.name, self._link.rate
+        if self._link and self._link.best:
+            outcome.link_max = self._link.best
         outcome.details["transfers"] = len(self.ops)
         if transfer.cpu_legs:
             outcome.columns["threads"] = len(self._route.cpus) // transfer.cpu_legs
         if transfer.method == "chase" and transfer.stride and outcome.figures:
             hop_s = (outcome.figures[0].value or 0) * transfer.stride / transfer.size
             outcome.figures.insert(0, Figure("latency", hop_s, "s", "lower"))
-        elif outcome.figures and "link" in self._details:
-            outcome.figures.append(self._link_share(outcome.figures[0].value or 0))
+        elif outcome.figures and self._link:
+            outcome.figures.append(self._link_share(self._link, outcome.figures[0].value or 0))
 
-    def _link_share(self, bandwidth: float) -> Figure:
+    def _link_share(self, link: LinkState, bandwidth: float) -> Figure:
         """Each direction of a link, and each GPU's link to the host, has a rate of its own."""
-        link, rate = self._details["link"], self._details["link_rate"]
         hub = self._transfer.hub(*self._route.legs[0])
         if self._transfer.whole_fan and hub.on_gpu:
             note = "a GPU's peers may share links or not"
-        elif not rate:
-            note = f"the link's rate is not known ({link})"
-        elif (share := bandwidth / self._scored / float(rate)) > 1:
-            note = f"faster than {link} can be, so a cache or another link served some of it"
+        elif not link.rate:
+            note = f"the link's rate is not known ({link.name})"
+        elif (share := bandwidth / self._scored / link.rate) > 1:
+            note = f"faster than {link.name} can be, so a cache or another link served some of it"
         else:
             return Figure("link_share", share, "1")
         return Figure("link_share", None, "1", note=note)
