@@ -281,6 +281,37 @@ def judge(tables: Tables, rules: Accept) -> Verdicts:
     hosts_before, paths_before = retests.between_hosts(failed, between_hosts)
     del rows
     found = [*faults.find(tables, rules), *missing_runs.find(tables)]
+    settings, from_settings = _settings(tables, rules)
+    found += from_settings
+    verdicts = _devices(tables, results, found, rules)
+    for device, each in verdicts.items():
+        each.settings = settings[device]
+
+    results.sort(key=lambda x: -x.shortfall)  # this order holds among results without peers
+    results.sort(key=lambda x: (x.verdict.rank, math.inf if math.isnan(x.worse) else -x.worse))
+    for check in results:
+        verdicts[check.result.device].checks.append(check)
+    for finding in found:
+        verdicts[finding.device].faults.append(finding)
+    for metric, finding in _result_findings(tables, results, rules):
+        verdicts[finding.device].by_result[metric, finding.verdict] = finding
+    _add_earlier(verdicts, [*retests.find(tables, results, rules), *hosts_before])
+    for device, each in verdicts.items():
+        # Its settings alone are no evidence that a GPU is sound.
+        remarks = each.kind == "gpu" and all(x.verdict.accepted for x in each.faults)
+        if not each.checks and (remarks or not each.faults):
+            reason = "none of its runs gave a result that can be judged. Add a floor"
+            each.faults.append(Finding(device, Verdict.NOT_JUDGED, reason))
+
+    notes += [*paths_before, *faults.program_xids(tables)]
+    return Verdicts(list(verdicts.values()), unused, notes, bool(tables.awaited))
+
+
+def _settings(
+    tables: Tables, rules: Accept
+) -> tuple[dict[Device, dict[str, Criterion]], list[Finding]]:
+    """Each device's `DeviceVerdict.settings`, and the findings among them."""
+    found = []
     settings: dict[Device, dict[str, Criterion]] = defaultdict(dict)
     checked = [*gpu_settings.criteria(tables), *inventory.criteria(tables, rules)]
     checked += parts.criteria(tables, rules)
@@ -290,7 +321,13 @@ def judge(tables: Tables, rules: Accept) -> Verdicts:
         is_worst = settings[device].setdefault(criterion.name, criterion) is criterion
         if is_worst and criterion.verdict not in _NO_FINDING:
             found.append(criterion.finding(device))
+    return settings, found
 
+
+def _devices(
+    tables: Tables, results: list[Check], found: list[Finding], rules: Accept
+) -> dict[Device, DeviceVerdict]:
+    """An empty verdict for each device that was tested, or has a result or a finding."""
     runs = with_ids(tables.runs)
     runs = runs[(runs["status"] == "ok") | (tables.runs["device_id"] != "")]
     tested = runs[runs["tests_hardware"] & (runs["status"] != "skipped")]
@@ -308,37 +345,21 @@ def judge(tables: Tables, rules: Accept) -> Verdicts:
     verdicts = {}
     for device in dict.fromkeys(Device(*each) for each in devices):
         name, kind = described.get(device, ("", device.kind))
-        verdicts[device] = DeviceVerdict(
-            device, name or device.id, kind, settings=settings[device], rules=rules
-        )
+        verdicts[device] = DeviceVerdict(device, name or device.id, kind, rules=rules)
+    return verdicts
 
-    results.sort(key=lambda x: -x.shortfall)  # this order holds among results without peers
-    results.sort(key=lambda x: (x.verdict.rank, math.inf if math.isnan(x.worse) else -x.worse))
-    for check in results:
-        verdicts[check.result.device].checks.append(check)
-    for finding in found:
-        verdicts[finding.device].faults.append(finding)
-    for metric, finding in _result_findings(tables, results, rules):
-        verdicts[finding.device].by_result[metric, finding.verdict] = finding
+
+def _add_earlier(verdicts: dict[Device, DeviceVerdict], attempts: list[EarlierAttempt]) -> None:
     gpus = defaultdict(list)
     for each in verdicts.values():
         if each.kind == "gpu":
             gpus[each.device.host].append(each)
-    for earlier in [*retests.find(tables, results, rules), *hosts_before]:
+    for earlier in attempts:
         if not earlier.device.id:  # a run that reached no GPU failed for all of its host's
             for each in gpus[earlier.device.host]:
                 each.earlier.append(earlier)
         elif earlier.device in verdicts:
             verdicts[earlier.device].earlier.append(earlier)
-    for device, each in verdicts.items():
-        # Its settings alone are no evidence that a GPU is sound.
-        remarks = each.kind == "gpu" and all(x.verdict.accepted for x in each.faults)
-        if not each.checks and (remarks or not each.faults):
-            reason = "none of its runs gave a result that can be judged. Add a floor"
-            each.faults.append(Finding(device, Verdict.NOT_JUDGED, reason))
-
-    notes += [*paths_before, *faults.program_xids(tables)]
-    return Verdicts(list(verdicts.values()), unused, notes, bool(tables.awaited))
 
 
 def _worst_loss(each: DeviceVerdict) -> float:
