@@ -238,3 +238,23 @@ def test_the_bar_never_wraps(share, parts, columns):
     line = bar_line(share, [one_line(part) for part in parts], columns)
     assert len(line) < columns
     assert line.isprintable()
+
+
+def test_a_job_of_the_first_release_that_ended_is_done():
+    plan = planned(PROGRAM)
+    ((name, job),) = plan.jobs.items()
+    for task in job.tasks:
+        make(plan, task, 1, "not_measured")
+    plan.campaign.job_path(name, ".state").write_text("ended, but the record is gone")
+    assert [each.state for each in progress_of(plan, alive=False).jobs] == [State.DONE]
+
+
+def test_a_result_so_far_does_not_mix_the_members_of_together():
+    plan = planned(PROGRAM)
+    outcomes = [
+        Outcome("", columns={"member": member}, figures=[Figure("time", value, "s", "lower")])
+        for member, value in [("app", 2.0), ("app", 3.0), ("stream", 1e-5)]
+    ]
+    task = next(iter(plan.jobs.values())).tasks[0]
+    plan.campaign.add(task.record("here", outcomes))
+    assert plan.campaign.newest()[task.key].figure == ("time", "s", 2.0, 3.0)

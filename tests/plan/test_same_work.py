@@ -37,6 +37,7 @@ def finish(request, *, day=1, value=1.0, driver="570.1", old=False, **node):
     for name, job in plan.jobs.items():
         for task in job.tasks:
             outcome = Outcome("cpu", "cpu", figures=[Figure("flops", value, "FLOP/s", "higher")])
+            outcome.program = task.point.work.program
             record = task.record(task.point.node or fingerprint.hostname(), [outcome])
             record.facts = {"node": fingerprint.fingerprint() | node, "GPU-0": {"driver": driver}}
             record.started, record.job = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(day), name
@@ -206,3 +207,18 @@ def test_an_editors_files_do_not_count_as_an_upgrade(tmp_path, monkeypatch):
     first = after_adding("a.py")
     assert after_adding(".a.py.swp", "a.py~", "#a.py#", ".#a.py", "a.py.orig") == first
     assert after_adding("b.cu") != first
+
+
+@pytest.mark.parametrize(("old", "why"), [(False, "have changed"), (True, "were not recorded")])
+def test_a_plan_says_why_a_finished_program_is_measured_again(read, caplog, old, why):
+    text = "experiments: {app: {workload: command, run: ./app mesh.txt, repeats: 2}}"
+    Path("app").touch(0o755)
+    Path("mesh.txt").write_text("coarse")
+    finish(read(text), old=old)
+    if not old:
+        assert pending(read(text)) == []
+        assert not caplog.text
+        Path("mesh.txt").write_text("fine")
+    assert len(pending(read(text))) == 2
+    assert "2 finished run(s) of app will be measured again" in caplog.text
+    assert why in caplog.text

@@ -58,7 +58,7 @@ def measure(fresh_folder, shared_bench):
 def read(tmp_path, monkeypatch):
     """Reads a config's text as `heatsoak plan` would, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("shutil.which", lambda name: None)  # no Slurm, whatever this host has
+    monkeypatch.setattr("shutil.which", lambda name, **_: None)  # no Slurm, even if installed
     path = Path("config/config.yaml")
     path.parent.mkdir()
 

@@ -125,7 +125,7 @@ def _pending_repeats(
     }
     if made and not requested.placement.obstacle:
         made = {key: last for key, last in made.items() if not _unfinished(requested, last)}
-        stale = {*outdated(made), *_of_another_program(requested, made)}
+        stale = {*outdated(made), *of_another_program(requested, made)}
         if not requested.placement.settings and (stale or _lacking(requested, keys, made, stored)):
             # New runs will use this host's software, and repeats must not mix two versions.
             stale |= {key for key, last in made.items() if last.software.change_to(here)}
@@ -148,7 +148,7 @@ def _lacking(
     return [] if ending and gap > length else list(range(gap, len(keys) + 1))
 
 
-def _of_another_program(requested: RequestedPoint, made: Mapping[str, RecordSummary]) -> list[str]:
+def of_another_program(requested: RequestedPoint, made: Mapping[str, RecordSummary]) -> list[str]:
     now = requested.point.work.program if requested.point.work else {}
     names = shared_names(last.software.program for last in made.values())
 

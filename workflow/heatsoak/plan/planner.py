@@ -3,7 +3,7 @@
 import logging
 import os
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,6 +30,7 @@ from heatsoak.store.campaign import (
     Manifest,
     RecordSummary,
     point_of,
+    run_key,
 )
 from heatsoak.store.declaration import Declaration
 
@@ -127,6 +128,7 @@ class Request:
         manifest = Manifest(expected, asked, settings, declared, edited=self._edited(expected))
         plan = Plan(campaign, manifest, by_name, specs, stored)
         self._warn_of_new_software(plan)
+        _warn_of_changed_programs(chosen, plan)
         return plan
 
     def _edited(self, expected: list[ExpectedPoint]) -> list[str]:
@@ -261,6 +263,23 @@ def stamp(campaign: Campaign, manifest: Manifest, stored: Mapping[str, RecordSum
     others = Campaign(campaign.folder.parent / baseline).newest() if baseline else {}
     state = [digest(_POINTS.dump_json(manifest.points)), manifest.settings, stored, others]
     _update(campaign.stamp, digest([state, code_digest(measuring=False)]).encode())
+
+
+def _warn_of_changed_programs(chosen: list[RequestedPoint], plan: Plan) -> None:
+    """Their runs still look finished, so say why they are measured again."""
+    experiments: dict[str, list[str]] = defaultdict(list)
+    for each in chosen:
+        keys = (run_key(each.point.id, number + 1) for number in range(each.repeats))
+        again = {x: plan.stored[x] for x in keys if x in plan.stored and x in plan.manifest.due}
+        for key in pending.of_another_program(each, again):
+            recorded = again[key].software.program
+            why = "have changed" if recorded else "were not recorded by heatsoak 0.1.0"
+            experiments[why].append(each.point.experiment)
+    for why, names in experiments.items():
+        log.warning(
+            f"{len(names)} finished run(s) of {', '.join(dict.fromkeys(names))} will be measured "
+            f"again, because the program's files {why}."
+        )
 
 
 def _cluster_if_it_answers() -> Cluster | None:

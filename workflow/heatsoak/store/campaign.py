@@ -84,7 +84,7 @@ class Manifest:
 
 
 class MainFigure(NamedTuple):
-    """A run's first metric, over all its devices."""
+    """A run's first metric, over all its devices. Under `together`, its first member's."""
 
     metric: str
     unit: str
@@ -93,14 +93,17 @@ class MainFigure(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> "MainFigure | None":
-        figures = (each.figures for each in record.outcomes if each.status == "ok")
-        found = [(x, x.value) for each in figures for x in each if x.value is not None]
-        found = [(figure, value) for figure, value in found if math.isfinite(value)]
+        found = [
+            (each.columns.get("member"), x.metric, x.unit, x.value)
+            for each in record.outcomes
+            for x in each.figures
+            if each.status == "ok" and x.value is not None and math.isfinite(x.value)
+        ]
         if not found:
             return None
-        first = found[0][0]
-        values = [value for figure, value in found if figure.metric == first.metric]
-        return cls(first.metric, first.unit, min(values), max(values))
+        member, metric, unit, _ = found[0]
+        values = [value for *what, _, value in found if what == [member, metric]]
+        return cls(metric, unit, min(values), max(values))
 
 
 class RecordSummary(NamedTuple):

@@ -51,6 +51,8 @@ def read(path: Path) -> JobState:
     try:
         return _STATE.validate_json(text)
     except ValueError:  # the first release stored only the words
+        if text == (finished := JobState(Stage.FINISHED)).words:
+            return finished
         return JobState(Stage.ENDED_EARLY, reason=text) if text else JobState()
 
 
