@@ -11,7 +11,7 @@ from support import cluster
 from support.project import Project
 
 from heatsoak.counters import causes, likwid, perf, trial
-from heatsoak.measure.harness import RunResult
+from heatsoak.measure.messages import RunResult
 from heatsoak.measure.profile import _joined
 from heatsoak.report import counters as counters_section
 from heatsoak.report import style

@@ -18,7 +18,7 @@ from heatsoak.cli import single_load
 from heatsoak.devices import gpus
 from heatsoak.errors import RankLost
 from heatsoak.host.launch import Launcher
-from heatsoak.host.launcher import rank_count
+from heatsoak.host.own_rank import rank_count
 from heatsoak.measure import rank_state, sync
 from heatsoak.measure.rank_state import Ending
 from heatsoak.measure.ranks import Ranks

@@ -61,7 +61,7 @@ def command(
         raise typer.BadParameter(f"unexpected word '{unexpected[0]}'")
     from heatsoak.cli import single_load
     from heatsoak.compat import gpu_power_test
-    from heatsoak.host.launcher import rank_count
+    from heatsoak.host.own_rank import rank_count
 
     entry: dict[str, Any] = {"workload": "pulse", "up": up, "down": down, "duration": duration}
     entry |= {"level": "idle" if least else level, "dropouts": dropouts, "seed": seed}

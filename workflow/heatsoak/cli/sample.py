@@ -52,7 +52,7 @@ def command(
 
     The command keeps its output, signals and exit status. The summary goes to standard error.
     """
-    from heatsoak.host.launcher import first_on_node
+    from heatsoak.host.own_rank import first_on_node
     from heatsoak.library.command import PYTHON_IGNORES, report, sample
     from heatsoak.library.options import recorder_options
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from heatsoak.cli.local_session import session
 from heatsoak.devices import gpus
-from heatsoak.host import launcher
-from heatsoak.measure import harness, ranks
+from heatsoak.host import own_rank
+from heatsoak.measure import messages, ranks
 from heatsoak.measure.runner import Runner
 from heatsoak.store.records import Record
 from heatsoak.units import seconds, show
@@ -25,7 +25,7 @@ def gpu(index: str | None) -> str:
         return "gpu" if index.lower() == "all" else f"gpu:{index}"
     masked = [mask.split(",") for mask in gpus.masks().values() if mask]
     visible = min(masked, key=len) if masked else gpus.attached()
-    return f"gpu:{launcher.local_rank() if launcher.rank_count() > 1 and len(visible) > 1 else 0}"
+    return f"gpu:{own_rank.local_rank() if own_rank.rank_count() > 1 and len(visible) > 1 else 0}"
 
 
 def run(
@@ -38,7 +38,7 @@ def run(
     quiet: bool = False,
 ) -> None:
     """Ranks start together if MPI works. With `in_phase` or `out`, it is an error if not."""
-    count = launcher.rank_count()
+    count = own_rank.rank_count()
     together = count > 1 and bool(in_phase or out or not ranks.obstacle())
     if count > 1 and not together:
         log.debug("each rank begins by itself: %s", ranks.obstacle())
@@ -75,7 +75,7 @@ def _progress_bars(runner: Runner, duration: str) -> Iterator[None]:
     tasks: dict[str, tuple[TaskID, float]] = {}
     waiting = bars.add_task("setting up", total=None, state="")
 
-    def update(batch: harness.Progress) -> None:
+    def update(batch: messages.Progress) -> None:
         device = batch.device_id
         if device not in tasks:
             bars.update(waiting, visible=False)

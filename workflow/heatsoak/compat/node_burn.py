@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from heatsoak.errors import HeatsoakError, suggest
-from heatsoak.host import launcher
+from heatsoak.host import own_rank
 from heatsoak.store.outcomes import Outcome
 from heatsoak.store.records import Record
 from heatsoak.units import show
@@ -59,7 +59,7 @@ def lines(record: Record, kinds: dict[str, str], batch: bool) -> Iterator[str]:
                 notes.append(drawn + energy.beyond(record, outcome))
             yield f"  {', '.join(filter(None, notes))}"
     # The counters are the node's, so one rank speaks for it.
-    if good and launcher.first_on_node():
+    if good and own_rank.first_on_node():
         watts_of = {x.domain: x.power for x in energy.energy(record) if x.phase == "measure"}
         known = [
             f"{y} {watts_of[x]:.0f}" for x, y in _DOMAINS.items() if watts_of.get(x) is not None

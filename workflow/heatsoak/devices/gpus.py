@@ -1,7 +1,7 @@
 """Which GPUs this process can use. A GPU is known by its UUID, never by an index."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -34,6 +34,11 @@ def runtime() -> str:
 def masks() -> dict[str, str]:
     """The variables that are set and may hide GPUs, such as CUDA_VISIBLE_DEVICES."""
     return vendors.current().set_masks()
+
+
+def has_mask(variables: Iterable[str]) -> bool:
+    """Whether one of these variables may hide GPUs, of any vendor."""
+    return any(name.endswith("_VISIBLE_DEVICES") for name in variables)
 
 
 def restrict(uuids: Sequence[str]) -> None:

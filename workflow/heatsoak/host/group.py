@@ -22,7 +22,7 @@ from heatsoak.errors import HeatsoakError, RankLost, Unavailable
 from heatsoak.host import group_rank, hub, launch, logs
 from heatsoak.host.fingerprint import hostname
 from heatsoak.host.group_rank import Answer, CpuChoice, Place, Setup
-from heatsoak.host.launcher import JOIN_S
+from heatsoak.host.own_rank import JOIN_S
 from heatsoak.host.processes import contained, describe_exit
 
 __all__ = ["Group", "Place", "nodes", "spent_s", "started"]

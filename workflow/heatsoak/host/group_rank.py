@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from heatsoak.errors import HeatsoakError
-from heatsoak.host import hub, launcher
+from heatsoak.host import hub, own_rank
 from heatsoak.host.cpus import Topology
 
 CpuChoice = Sequence[int] | Callable[[Topology], Sequence[int]]
@@ -77,7 +77,7 @@ def _set_up(setup: Setup, stack: ExitStack) -> tuple[object, Place]:
     place = _pin(setup)
     if setup.mpi:
         # A higher thread level adds half to the latency of shared memory.
-        mpi = launcher.start_mpi(place.size, "single")
+        mpi = own_rank.start_mpi(place.size, "single")
         if mpi.COMM_WORLD.rank != place.rank:
             raise HeatsoakError(f"MPI numbers this rank {mpi.COMM_WORLD.rank}")
         stack.callback(mpi.Finalize)
@@ -85,7 +85,7 @@ def _set_up(setup: Setup, stack: ExitStack) -> tuple[object, Place]:
 
 
 def main() -> None:
-    link = hub.connect(int(sys.argv[1]) if sys.argv[1:] else launcher.rank())
+    link = hub.connect(int(sys.argv[1]) if sys.argv[1:] else own_rank.rank())
     stack, own, counted_s = ExitStack(), None, 0.0
     with suppress(EOFError, ConnectionError):
         while link.poll(None):

@@ -13,6 +13,7 @@ from pathlib import Path
 from ClusterShell.NodeSet import NodeSet, expand
 
 from heatsoak.errors import Unavailable
+from heatsoak.host import allocation
 from heatsoak.host.fingerprint import hostname
 
 NODE_STEP = "heatsoak-nodes"
@@ -86,8 +87,7 @@ def allocated_nodes() -> tuple[str, ...]:
 
 
 def _srun_cpus(per_node: int, program: bool) -> list[str]:
-    counts = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
-    share = min(map(int, counts), default=0) // per_node
+    share = min(allocation.cpus_per_node(), default=0) // per_node
     return [f"--cpus-per-task={share}"] if program and share else ["--cpu-bind=none"]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from heatsoak import units
 from heatsoak.errors import HeatsoakError, parsing, suggest
-from heatsoak.host import launcher
+from heatsoak.host import own_rank
 from heatsoak.sampling.sensors.quantities import CATEGORIES
 
 Words = str | Iterable[str] | None
@@ -24,7 +24,7 @@ def recorder_options(
         raise HeatsoakError(f"there is no category '{word}'; {suggest(word, CATEGORIES)}")
     named = [_device(word) for word in _words("devices", devices)]
     # One rank stands for all on its node, whichever GPU it was given itself.
-    default_devices = ["node"] if launcher.under_launcher() else None
+    default_devices = ["node"] if own_rank.under_launcher() else None
     return {
         "interval_s": _seconds("interval", interval, SHORTEST_S),
         "idle_s": _seconds("idle", idle, 0.0),

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Self
 
 from heatsoak.devices.user_work import wait_for_gpus
 from heatsoak.errors import HeatsoakError
-from heatsoak.host.launcher import first_on_node
+from heatsoak.host.own_rank import first_on_node
 from heatsoak.library.options import Duration, Words, recorder_options
 from heatsoak.store.outcomes import Phase, Scalar
 from heatsoak.store.traces import Trace

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from heatsoak.measure.harness import LaneResult
+from heatsoak.measure.messages import LaneResult
 from heatsoak.sampling.recorder import Recorder
 from heatsoak.store.outcomes import Outcome
 

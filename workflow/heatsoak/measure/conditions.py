@@ -13,13 +13,14 @@ import numpy as np
 from heatsoak import workloads
 from heatsoak.config.models import SiteCommands
 from heatsoak.devices import gpu_settings
+from heatsoak.devices.gpus import has_mask
 from heatsoak.devices.interface import GpuSetting
 from heatsoak.host import clocks
 from heatsoak.host.changes import Changes, Forbidden, Unmet
 from heatsoak.host.cpus import Topology, format_list
 from heatsoak.measure import harness, indirect_settings
-from heatsoak.measure.harness import LaneResult, Plan
 from heatsoak.measure.indirect_settings import SiteSetting
+from heatsoak.measure.messages import LanePlan, LaneResult
 from heatsoak.plan.conditions import UNITS
 from heatsoak.plan.specs import Point
 from heatsoak.sampling.sensors import nvidia
@@ -69,7 +70,7 @@ class Settings:
     def _wanted(self) -> dict[str, float]:
         return self.point.conditions.settings
 
-    def apply(self, plan: Plan) -> None:
+    def apply(self, plan: LanePlan) -> None:
         """Called once the worker has said which devices the run loads."""
         if self._setters or not self._wanted:  # a profiler executes the workload several times
             return
@@ -246,7 +247,7 @@ def _seen_by_processes(point: Point, facts: Facts) -> Iterator[str]:
         is_program, device = isinstance(member, UserProgram), str(member.params().get("device"))
         if is_program or (member.node_span() and kind_of(device) == "gpu"):
             own = point.conditions.variables() | (member.environment if is_program else {})
-            if not any(name.endswith("_VISIBLE_DEVICES") for name in own):
+            if not has_mask(own):
                 yield from _gpus_among(facts)
             elif "CUDA_VISIBLE_DEVICES" in own and (seen := nvidia.visible(os.environ | own)):
                 yield from seen

@@ -16,7 +16,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import chain, count, islice
 from threading import Barrier, Event
-from typing import Literal
 
 from heatsoak import registry
 from heatsoak.devices import vendors
@@ -26,6 +25,7 @@ from heatsoak.host.changes import Unmet
 from heatsoak.host.cpus import Topology
 from heatsoak.host.fingerprint import hostname
 from heatsoak.measure import stepping
+from heatsoak.measure.messages import Heartbeat, LanePlan, LaneResult, Progress, RunResult, Stage
 from heatsoak.store import busy
 from heatsoak.store.declaration import Metric
 from heatsoak.store.outcomes import Batches, Outcome, Phase, device_of
@@ -36,67 +36,6 @@ log = logging.getLogger(__name__)
 # The sampler and the kernel's housekeeping stay well below this; one busy process is above it.
 _FOREIGN_CPUS = 0.25
 _HEARTBEAT_S = 1.0
-
-Stage = Literal["set-up", "waiting", "steps", "verification"]
-
-
-@dataclass
-class RunResult:
-    outcomes: list[Outcome]
-    phases: list[Phase] = field(default_factory=list)
-    lacks_gpus: bool = False
-    """The run could not begin because a GPU is missing."""
-    elsewhere: dict[str, list[Outcome]] = field(default_factory=dict)
-    """By node, the outcomes that belong in other nodes' records."""
-
-
-@dataclass
-class LaneResult:
-    """What one lane found. It is reported when the lane ends, in case the worker dies later."""
-
-    number: int
-    """Lanes are counted through all rounds."""
-    outcome: Outcome
-    once: bool = False
-    peers: tuple[str, ...] = ()
-    """See `Pace.once` and `Lane.peers`."""
-    crashed: bool = False
-    """It hung or met an unexpected error, so its process may be unusable."""
-    spans: list[Phase] = field(default_factory=list)
-    own_phases: list[Phase] = field(default_factory=list)
-    cpus: tuple[int, ...] = ()
-    split: dict[str, list[Outcome]] = field(default_factory=dict)
-    """See `Load.split`."""
-    left_out: bool = False
-    """It is a group's lane, and another node drives it."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The lanes of every round, before any begins."""
-
-    rounds: list[list[LaneResult]]
-    missing: list[Outcome] = field(default_factory=list)
-    """A failed outcome for each GPU that the node should have and lacks."""
-
-
-@dataclass(frozen=True)
-class Heartbeat:
-    """A lane enters a stage, or is still taking steps."""
-
-    number: int
-    stage: Stage
-
-
-@dataclass(frozen=True)
-class Progress:
-    """A lane's latest batch."""
-
-    device: str
-    device_id: str
-    phase: str
-    rates: list[tuple[float, str]]
-    """Each with its unit."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +49,7 @@ class RunOptions:
     """Ends the run early, with what it has."""
     agree_start: Callable[[], float] = time.monotonic
     """Called when a round is set up. Gives the time of its first steps."""
-    report: Callable[[Plan | Heartbeat | Progress | LaneResult], None] = lambda _: None
+    report: Callable[[LanePlan | Heartbeat | Progress | LaneResult], None] = lambda _: None
     region: Callable[[Lane, Load], AbstractContextManager[object]] = lambda *_: nullcontext()
     """Entered around a lane's measured steps, for a profiler."""
     only: Container[int] | None = None
@@ -143,7 +82,7 @@ def run(workload: Workload, options: RunOptions) -> RunResult:
         fail(outcome, error, options.optional)
         return RunResult([outcome], lacks_gpus=isinstance(error, TooFewGpus))
     results = map(blank_result, count(), lanes)
-    plan = Plan([list(islice(results, len(each))) for each in rounds])
+    plan = LanePlan([list(islice(results, len(each))) for each in rounds])
     options.report(plan)
     metrics = workload.declaration().metrics
     # The last round has every member of `together`, whose ranks stay up between rounds.

@@ -13,7 +13,7 @@ from heatsoak.errors import HeatsoakError, Unavailable
 from heatsoak.host import child, logs
 from heatsoak.host.cpus import Topology, format_list
 from heatsoak.measure import harness, worker
-from heatsoak.measure.harness import RunResult
+from heatsoak.measure.messages import RunResult
 from heatsoak.measure.supervisor import RunHooks, Supervisor
 from heatsoak.measure.worker import Request
 from heatsoak.plan.specs import Point

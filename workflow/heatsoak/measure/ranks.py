@@ -15,7 +15,7 @@ from threading import Event, RLock, Thread
 from typing import Any, NamedTuple
 
 from heatsoak.errors import HeatsoakError, RankLost, parsing
-from heatsoak.host import launcher
+from heatsoak.host import own_rank
 from heatsoak.host.cpus import Topology
 from heatsoak.host.fingerprint import hostname
 from heatsoak.measure.runner import Runner
@@ -255,7 +255,7 @@ def obstacle() -> str:
     """Why the ranks cannot use MPI, if that is known in advance. Trying would abort."""
     if not find_spec("mpi4py"):
         return "ranks need mpi4py to begin together; install heatsoak's mpi extra"
-    if not launcher.supports_mpi():
+    if not own_rank.supports_mpi():
         return "these ranks were started without MPI's support; use srun --mpi=pmix, or mpirun"
     return ""
 
@@ -281,7 +281,7 @@ def joined(expected: int) -> Iterator[Ranks]:
     """The ranks of an srun or mpirun, in touch by MPI."""
     if reason := obstacle():
         raise HeatsoakError(reason)
-    mpi, left = launcher.start_mpi(expected, "serialized"), False
+    mpi, left = own_rank.start_mpi(expected, "serialized"), False
     try:
         with in_touch(ByMpi(mpi.COMM_WORLD)) as ranks:
             try:

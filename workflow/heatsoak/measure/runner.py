@@ -11,6 +11,7 @@ from itertools import count
 from tempfile import TemporaryFile
 from typing import IO
 
+from heatsoak.devices.gpus import has_mask
 from heatsoak.devices.reach import Reach
 from heatsoak.errors import HeatsoakError
 from heatsoak.host import child, logs
@@ -20,7 +21,7 @@ from heatsoak.host.cpus import Topology
 from heatsoak.host.fingerprint import fingerprint, hostname
 from heatsoak.measure import harness, profile, worker
 from heatsoak.measure.conditions import Settings
-from heatsoak.measure.harness import RunResult
+from heatsoak.measure.messages import RunResult
 from heatsoak.measure.supervisor import RunHooks, Supervisor
 from heatsoak.measure.worker import Request
 from heatsoak.plan.specs import Point, Task
@@ -96,7 +97,7 @@ class Runner(RunHooks):
         if variables != self._variables:  # libraries read theirs when they load
             self.workers.close()
             self._worker, self._variables = None, variables
-        if any(name.endswith("_VISIBLE_DEVICES") for name in variables):
+        if has_mask(variables):
             point = replace(point, gpus=0)  # a hidden GPU is not a missing one
         # The load must also wait for its settings, which are made while it sets up.
         synchronised = bool(self.agree_start or point.conditions.settings)

@@ -23,7 +23,7 @@ from heatsoak.host import allocation, group, hub, launch, lock, logs
 from heatsoak.host.fingerprint import hostname
 from heatsoak.host.processes import contained
 from heatsoak.measure import blame, conditions, job_files
-from heatsoak.measure.harness import RunResult
+from heatsoak.measure.messages import RunResult
 from heatsoak.measure.precision import agreed
 from heatsoak.measure.ranks import Ranks, in_touch
 from heatsoak.measure.runner import Runner, open_runner

@@ -21,7 +21,7 @@ from heatsoak.host import launch
 from heatsoak.host.child import Child
 from heatsoak.host.processes import describe_exit
 from heatsoak.measure import blame, harness, worker
-from heatsoak.measure.harness import Heartbeat, LaneResult, Plan, Progress, RunResult, Stage
+from heatsoak.measure.messages import Heartbeat, LanePlan, LaneResult, Progress, RunResult, Stage
 from heatsoak.measure.worker import Request
 from heatsoak.sampling.recorder import Recorder
 from heatsoak.store.outcomes import Outcome, device_of
@@ -48,7 +48,7 @@ class RunHooks:
     agree_start: Callable[[], float] | None = None
     """Gives the `time.monotonic()` at which all ranks begin a round. May raise, like `check`."""
     on_progress: Callable[[Progress], None] | None = None
-    on_plan: Callable[[Plan], None] = lambda _: None
+    on_plan: Callable[[LanePlan], None] = lambda _: None
     """Called once the run's lanes are known. May raise, like `check`."""
     after_run: Callable[[RunResult], None] = lambda _: None
     """Called while the run is still being sampled."""
@@ -104,7 +104,7 @@ class Supervisor:
     hooks: RunHooks
     new_workers: Callable[[int], list[Child]] | None = None
     """Ends the workers so far, and starts this many. Without it, there is no second try."""
-    _plan: Plan | None = None
+    _plan: LanePlan | None = None
     _lanes: list[_LaneState] = field(default_factory=list)
     _measured: RunResult | None = None
     _clock_s: float = 0.0
@@ -270,7 +270,7 @@ class Supervisor:
 
     def _hear(self, part: _Assignment, message: object) -> None:
         match message:
-            case Plan() if not self._plan:
+            case LanePlan() if not self._plan:
                 self._plan = message
                 self._lanes = part.lanes = [
                     _LaneState(deepcopy(result), number)
@@ -278,7 +278,7 @@ class Supervisor:
                     for result in results
                 ]
                 self.hooks.on_plan(message)
-            case Plan() if self._plan and _devices(message) != _devices(self._plan):
+            case LanePlan() if self._plan and _devices(message) != _devices(self._plan):
                 part.over, self._ending = True, "after a fault, the node shows other devices"
             case Heartbeat():
                 self._advance(self._lanes[message.number], message.stage)
@@ -381,5 +381,5 @@ class Supervisor:
         return (lane for part in parts if not part.over for lane in part.current if not lane.done)
 
 
-def _devices(plan: Plan) -> list[str]:
+def _devices(plan: LanePlan) -> list[str]:
     return [result.outcome.device_id for results in plan.rounds for result in results]

@@ -26,6 +26,7 @@ from heatsoak.devices import gpus
 from heatsoak.errors import NoGpu
 from heatsoak.host import child, launch
 from heatsoak.measure import harness
+from heatsoak.measure.messages import LanePlan, LaneResult, Progress, RunResult
 from heatsoak.plan.specs import Point
 from heatsoak.store.outcomes import Outcome
 from heatsoak.workloads.base import Lane, Load, Workload
@@ -87,12 +88,12 @@ def serve() -> None:
 
     def tell(news: object) -> None:
         nonlocal gpu_use
-        if isinstance(news, harness.Plan):
+        if isinstance(news, LanePlan):
             if _gpu_use(news) < gpu_use:
                 send(NEEDS_NEW_WORKER)
                 raise SystemExit
             gpu_use = _gpu_use(news)
-        ended = news.outcome if isinstance(news, harness.LaneResult) else None
+        ended = news.outcome if isinstance(news, LaneResult) else None
         if ended and suspended.is_set() and ended.status in ("ok", "not_measured"):
             ended.withdraw("it was suspended in mid-run")  # a pause would count as slowness
         send(news)
@@ -128,7 +129,7 @@ def serve() -> None:
         send(measured)
 
 
-def _gpu_use(plan: harness.Plan) -> int:
+def _gpu_use(plan: LanePlan) -> int:
     """2 for a load on a GPU, 1 for one on the CPU, which may open a context to pin memory, and 0
     for a user's program. Contexts end only with the process, so a lower use needs a new worker."""
     uses = {"gpu": 2, "cpu": 1, "node": 0}
@@ -149,7 +150,7 @@ def _run(
     stop: Event,
     send: Callable[[object], None],
     receive: Callable[[], float],
-) -> harness.RunResult:
+) -> RunResult:
     def agree_start() -> float:
         if not request.synchronised:
             return time.monotonic()
@@ -162,9 +163,9 @@ def _run(
             receive()
 
     def report(news: object) -> None:
-        if isinstance(news, harness.Plan) and any(x.outcome.on_gpu for x in chain(*news.rounds)):
+        if isinstance(news, LanePlan) and any(x.outcome.on_gpu for x in chain(*news.rounds)):
             news = replace(news, missing=_with_missing_gpus([], point))
-        if request.wants_progress or not isinstance(news, harness.Progress):
+        if request.wants_progress or not isinstance(news, Progress):
             send(news)
 
     point = request.point

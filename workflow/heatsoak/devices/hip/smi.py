@@ -147,19 +147,11 @@ def _to_host(uuid: str) -> LinkState:
         return LinkState("PCIe or Infinity Fabric")
     info = _get(uuid, "pcie_info")
     now, best = info.get("pcie_metric", {}), info.get("pcie_static", {})
-    generation, width = _generation(now.get("pcie_speed")), now.get("pcie_width", "N/A")
+    generation, width = pcie.generation_of(now.get("pcie_speed")), now.get("pcie_width", "N/A")
     if not generation or width in UNSET:
         return LinkState("unknown: amdsmi does not tell")
-    fastest = _generation(best.get("max_pcie_speed")), best.get("max_pcie_width")
+    fastest = pcie.generation_of(best.get("max_pcie_speed")), best.get("max_pcie_width")
     return pcie.link(generation, width, fastest)
-
-
-def _generation(speed: object) -> int:
-    """0 if it is not known. amdsmi gives some speeds in MT/s and some in GT/s."""
-    for generation, (transfers, _) in pcie.GENERATIONS.items():
-        if speed in (transfers / 1e6, transfers / 1e9):
-            return generation
-    return 0
 
 
 def _chip(uuid: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from heatsoak.devices.hip import masks
 from heatsoak.devices.hip.architectures import MI100, MI250, MI300A
 from heatsoak.devices.hip.smi import LOCK, UNSET, Device, devices, library
+from heatsoak.devices.pcie import TRANSFER_RATES, generation_of
 from heatsoak.errors import Unavailable
 from heatsoak.sampling.sensors.base import (
     SLOW_S,
@@ -25,7 +26,7 @@ from heatsoak.sampling.sensors.base import (
     unreadable_cards,
     unreadable_gpu,
 )
-from heatsoak.sampling.sensors.quantities import THROTTLE_REASONS, TRANSFER_RATES, channel
+from heatsoak.sampling.sensors.quantities import THROTTLE_REASONS, channel
 from heatsoak.store.outcomes import Scalar
 
 _LEVELS = [
@@ -40,7 +41,6 @@ _LEVELS = [
     "DETERMINISM",
 ]
 _PAGE_STATUSES = {"remap_pending": 1, "remap_failed": 2}  # PENDING and UNRESERVABLE
-_GENERATIONS = {rate: generation for generation, rate in TRANSFER_RATES.items()}
 _HEAT = {"EDGE": "", "HOTSPOT": "hotspot_", "VRAM": "memory_"} | {
     f"HBM_{stack}": f"hbm_{stack}_" for stack in range(4)
 }
@@ -340,7 +340,6 @@ def _transfers(speed: float) -> float:
 
 
 def _generation(speed: float) -> int:
-    # The header says MT/s and the README GT/s; no link has a speed that could be either.
-    if generation := _GENERATIONS.get(speed * (1e9 if speed < 1000 else 1e6)):
+    if generation := generation_of(speed):  # the header says MT/s, and the README GT/s
         return generation
     raise NoReading(f"unsupported: amdsmi gives the unknown link speed {speed}")

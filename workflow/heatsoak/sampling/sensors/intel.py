@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import Any
 from uuid import UUID
 
+from heatsoak.devices.pcie import TRANSFER_RATES
 from heatsoak.sampling.sensors.base import (
     SLOW_S,
     NoReading,
@@ -21,7 +22,7 @@ from heatsoak.sampling.sensors.base import (
     unreadable_cards,
     unreadable_gpu,
 )
-from heatsoak.sampling.sensors.quantities import THROTTLE_REASONS, TRANSFER_RATES, channel
+from heatsoak.sampling.sensors.quantities import THROTTLE_REASONS, channel
 from heatsoak.sampling.sensors.residency import INTEGRATED_GRAPHICS
 from heatsoak.store.outcomes import Scalar
 

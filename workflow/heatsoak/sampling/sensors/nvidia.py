@@ -11,6 +11,7 @@ import pynvml as nvml
 
 from heatsoak.devices.cuda.files import attached
 from heatsoak.devices.cuda.nvml import start
+from heatsoak.devices.pcie import TRANSFER_RATES
 from heatsoak.errors import Unavailable
 from heatsoak.sampling.sensors import nvidia_activity, pcie_errors
 from heatsoak.sampling.sensors.base import (
@@ -26,7 +27,7 @@ from heatsoak.sampling.sensors.base import (
     succeeds,
     unreadable_gpu,
 )
-from heatsoak.sampling.sensors.quantities import TRANSFER_RATES, channel
+from heatsoak.sampling.sensors.quantities import channel
 from heatsoak.store.outcomes import Scalar
 
 UPDATE_S = 0.1  # how often the driver renews instant power and the energy counter

@@ -131,7 +131,6 @@ THROTTLE_REASONS = {
     "power_brake": 0x80,
     "display": 0x100,
 }
-TRANSFER_RATES = {1: 2.5e9, 2: 5e9, 3: 8e9, 4: 16e9, 5: 32e9, 6: 64e9}  # T/s, by PCIe generation
 
 
 def _entry(quantity: str) -> tuple[str, str] | None:
