@@ -400,6 +400,14 @@ def test_a_verdict_can_be_checked_from_its_row(tmp_path):
     )
 
 
+def test_a_device_with_one_bad_repeat_is_not_called_slow(tmp_path):
+    repeats = [[100, 100, 100], [101, 101, 101], [99, 99, 99], [100, 100, 80]]
+    result = heatsoak("accept", fleet_file(tmp_path, repeats))
+    assert "1 suspect" in result.out
+    assert "repeats that disagree" in result.out
+    assert "Likely cause" not in result.out
+
+
 def test_a_gap_that_noisy_repeats_explain_drains_nothing(tmp_path):
     repeats = [[80, 100, 120], [78, 101, 119], [82, 99, 125], [70, 85, 110]]
     result = heatsoak("accept", fleet_file(tmp_path, repeats))

@@ -219,7 +219,7 @@ def _has_no_value(result: Result) -> bool:
 
 def check(result: Result, peers: PeerGroup, rules: Accept) -> Check:
     verdict, reason, worse = _against_peers(result, peers, rules)
-    software, own = False, result.yardstick
+    software, cause, own = False, None, result.yardstick
     if own.ceiling or own.note:
         alone = yardstick.judge(result.value, own, result.shown(own.expected), rules)
         if alone.verdict is Verdict.NOT_JUDGED:
@@ -243,6 +243,7 @@ def check(result: Result, peers: PeerGroup, rules: Accept) -> Check:
     elif (scattered := _scattered(result, peers, rules)).rank < verdict.rank:
         ends = f"{result.shown(result.lowest)} to {result.shown(result.highest)}"
         verdict, reason = scattered, f"is the median of repeats that disagree, from {ends}"
+        cause = Cause()  # the telemetry's medians cannot explain one repeat
 
     if verdict is not Verdict.PASS:
         what = f"{result.metric} in {result.label}" if result.label else result.metric
@@ -252,7 +253,7 @@ def check(result: Result, peers: PeerGroup, rules: Accept) -> Check:
             reason = f"{what} {reason}"
         else:
             reason = f"{what} is {result.shown(result.value)}, which {reason}"
-    return Check(result, peers, verdict, reason, worse, software)
+    return Check(result, peers, verdict, reason, worse, software, cause)
 
 
 def _against_peers(result: Result, peers: PeerGroup, rules: Accept) -> tuple[Verdict, str, float]:
