@@ -152,7 +152,7 @@ class RunEnergy:
             note = "; ".join(filter(None, [row.source, row.scope, share, row.note]))
         above = row.reason or f"{note}; idle at {show(row.idle_power or 0, 'W')}"
         # A load that lasts a set time may take less energy just because it did less work.
-        better: Better | None = None if outcome.work or outcome.device else "lower"
+        better: Better | None = None if outcome.work or outcome.device or outcome.pairs else "lower"
         found = [
             Figure("power", row.power, "W", None, note),
             Figure("energy", row.energy, "J", better, note),

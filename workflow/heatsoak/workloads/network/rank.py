@@ -90,8 +90,7 @@ class Rank:
         self._outgoing: HostBuffer | GpuBuffer
         self._incoming: HostBuffer | GpuBuffer
         if gpu is None:
-            topology = Topology()
-            self._device = Outcome("cpu", "cpu", topology.model, vendor=topology.vendor)
+            self._device = Outcome("", model=Topology().model)  # a slow link is no CPU's fault
             self._outgoing, self._incoming = HostBuffer(size), HostBuffer(size)
         else:
             (own,) = gpus.select(f"gpu:{gpu}")
