@@ -49,7 +49,7 @@ def counted_records(campaign):
 
 
 def assert_same_as_from_records(campaign, scratch):
-    alone = Campaign(scratch / "alone")
+    alone = Campaign(scratch / "alone" / campaign.folder.name)  # its name is a column
     shutil.rmtree(alone.folder, ignore_errors=True)
     caches = shutil.ignore_patterns("*.tables", ".cache", ".index.json")
     shutil.copytree(campaign.folder, alone.folder, ignore=caches)
