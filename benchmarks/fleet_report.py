@@ -25,7 +25,8 @@ import pyarrow as pa
 import pyarrow.dataset
 from timing import module, timed
 
-from heatsoak.store.campaign import Campaign, Manifest
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.manifest import Manifest
 from heatsoak.tables import cache, job_tables, sample_parts
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -24,7 +24,8 @@ from pathlib import Path
 import numpy as np
 from timing import module, timed
 
-from heatsoak.store.campaign import Campaign, Manifest
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.manifest import Manifest
 from heatsoak.tables import cache, job_tables
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -12,7 +12,7 @@ import yaml
 import heatsoak
 from heatsoak.config.models import loaded
 from heatsoak.plan import points
-from heatsoak.store.campaign import Manifest
+from heatsoak.store.manifest import Manifest
 from heatsoak.store.outcomes import Outcome
 from heatsoak.store.records import Record
 from heatsoak.store.traces import Trace

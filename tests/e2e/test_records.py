@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from heatsoak.errors import HeatsoakError, RecordError
 from heatsoak.store import records
-from heatsoak.store.campaign import Campaign, ExpectedPoint, Manifest
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.manifest import ExpectedPoint, Manifest
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.store.records import Record
 from heatsoak.store.traces import Trace

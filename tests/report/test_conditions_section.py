@@ -9,7 +9,7 @@ from heatsoak.config.acceptance import Accept
 from heatsoak.plan.conditions import RunConditions
 from heatsoak.report import conditions
 from heatsoak.store import format1, work
-from heatsoak.store.campaign import ExpectedPoint
+from heatsoak.store.manifest import ExpectedPoint
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts.accept.verdicts import judge
 

@@ -22,7 +22,7 @@ from heatsoak.report import (
     sweep_plots,
 )
 from heatsoak.report.build import build
-from heatsoak.store.campaign import ExpectedPoint, Manifest
+from heatsoak.store.manifest import ExpectedPoint, Manifest
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts.accept.verdicts import judge

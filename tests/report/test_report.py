@@ -11,7 +11,8 @@ from support.synthetic import HEALTHY, Fleet, campaign_of, simple
 from heatsoak.config.acceptance import Accept, Layout
 from heatsoak.report import experiments, fleet_plots, headlines, style, sweep_plots
 from heatsoak.report.build import build
-from heatsoak.store.campaign import Campaign, Manifest
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.manifest import Manifest
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts.accept.verdicts import judge

@@ -11,8 +11,9 @@ from heatsoak.plan.slurm import queue
 from heatsoak.plan.specs import JOB, Job
 from heatsoak.report.build import build
 from heatsoak.store import heartbeat
-from heatsoak.store.campaign import Campaign, Manifest, run_key
+from heatsoak.store.campaign import Campaign
 from heatsoak.store.job_state import JobState, Stage
+from heatsoak.store.manifest import Manifest, run_key
 from heatsoak.tables.gather import gather
 
 

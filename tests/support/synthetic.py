@@ -10,7 +10,8 @@ import numpy as np
 
 from heatsoak.plan.specs import JOB, Job, Point, Task
 from heatsoak.store import format1
-from heatsoak.store.campaign import Campaign, ExpectedPoint, Manifest, run_key
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.manifest import ExpectedPoint, Manifest, run_key
 from heatsoak.store.outcomes import Batches, Figure, Outcome, Phase
 from heatsoak.store.records import Record, atomic
 from heatsoak.store.traces import SAMPLE, Channel, Trace

@@ -11,7 +11,9 @@ from support.synthetic import Fleet, node
 
 from heatsoak.report.build import build
 from heatsoak.store import records
-from heatsoak.store.campaign import Campaign, Manifest, RecordSummary, run_key
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.manifest import Manifest, run_key
+from heatsoak.store.summaries import RecordSummary
 from heatsoak.tables import cache, display, job_tables, sample_parts, workers
 from heatsoak.tables.gather import gather
 

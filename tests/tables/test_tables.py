@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.synthetic import Fleet, campaign_of, simple, trace
 
 from heatsoak.report import timeline
-from heatsoak.store.campaign import Manifest
+from heatsoak.store.manifest import Manifest
 from heatsoak.store.outcomes import Batches, Count, Figure, Outcome, Phase
 from heatsoak.store.traces import Channel
 from heatsoak.tables import display, export, host_settings

@@ -11,7 +11,8 @@ from support.synthetic import Fleet, campaign_of, node, simple, trace, uuid
 
 from heatsoak.compat import importers
 from heatsoak.config.acceptance import Accept, Floor
-from heatsoak.store.campaign import Campaign, Manifest
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.manifest import Manifest
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.store.traces import Channel
 from heatsoak.tables import export

@@ -13,7 +13,9 @@ from heatsoak.errors import HeatsoakError
 if TYPE_CHECKING:
     from heatsoak.pipeline.progress import JobProgress, Progress
     from heatsoak.plan.slurm.queue import SlurmJob
-    from heatsoak.store.campaign import Campaign, Manifest, RecordSummary
+    from heatsoak.store.campaign import Campaign
+    from heatsoak.store.manifest import Manifest
+    from heatsoak.store.summaries import RecordSummary
 
 log = logging.getLogger(__name__)
 _MOST_ROWS = 24
@@ -134,7 +136,7 @@ def _result_rows(
     manifest: "Manifest", results: "dict[str, RecordSummary]", most: int | None
 ) -> list[tuple[str, ...]]:
     """A row for each setting of an experiment, over all hosts. If too many, for each experiment."""
-    from heatsoak.store.campaign import run_key
+    from heatsoak.store.manifest import run_key
     from heatsoak.tables.display import aside, setting
 
     values = defaultdict(set)

@@ -9,7 +9,8 @@ from heatsoak.measure.ranks import Ranks
 from heatsoak.plan import job_tracking
 from heatsoak.plan.specs import Task
 from heatsoak.store import repeats
-from heatsoak.store.campaign import Campaign, run_key
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.manifest import run_key
 from heatsoak.store.records import Record
 
 

@@ -14,8 +14,10 @@ from heatsoak.plan.job_tracking import is_last_repeat
 from heatsoak.plan.jobs import label_of, longest_s
 from heatsoak.plan.slurm.queue import SlurmJob
 from heatsoak.plan.specs import Job, Task, read_job
-from heatsoak.store.campaign import Campaign, RecordSummary, run_key
+from heatsoak.store.campaign import Campaign
 from heatsoak.store.job_state import JobState, Stage
+from heatsoak.store.manifest import run_key
+from heatsoak.store.summaries import RecordSummary
 
 _JOB_START_S = 2.0
 """A job's imports and its idle baseline."""

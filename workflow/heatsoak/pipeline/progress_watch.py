@@ -11,7 +11,8 @@ from heatsoak.pipeline.progress_bar import Terminal
 from heatsoak.pipeline.snakemake_internals import Snakemake
 from heatsoak.plan.slurm.queue import SlurmJob, live_jobs
 from heatsoak.store import heartbeat
-from heatsoak.store.campaign import Campaign, point_of
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.manifest import point_of
 
 _LOGIN_CORE_SHARE = 0.05
 _MEASURED_CORE_SHARE = 0.005

@@ -8,8 +8,10 @@ from statistics import fmean, median
 from heatsoak.plan.jobs import expected_s, longest_s
 from heatsoak.plan.points import this_host
 from heatsoak.plan.specs import Point, Task
-from heatsoak.store.campaign import Campaign, Manifest, RecordSummary, point_of
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.manifest import Manifest, point_of
 from heatsoak.store.outcomes import kind_of
+from heatsoak.store.summaries import RecordSummary
 
 _SHORTEST_S = 0.01
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from heatsoak.host.fingerprint import hostname
 from heatsoak.plan.specs import Task, read_job
-from heatsoak.store.campaign import Campaign, run_key
+from heatsoak.store.campaign import Campaign
 from heatsoak.store.job_state import JobState, Stage
+from heatsoak.store.manifest import run_key
 from heatsoak.store.outcomes import Outcome, Status, device_of
 from heatsoak.store.records import Record
 

@@ -10,9 +10,10 @@ from heatsoak.config.models import hosts, members
 from heatsoak.errors import HeatsoakError, parsing, suggest
 from heatsoak.plan.points import RequestedPoint
 from heatsoak.plan.specs import Task
-from heatsoak.store.campaign import RecordSummary, outdated, run_key
+from heatsoak.store.manifest import run_key
 from heatsoak.store.repeats import StopRule
 from heatsoak.store.software import Software
+from heatsoak.store.summaries import RecordSummary, outdated
 from heatsoak.store.work import shared_names
 
 

@@ -24,15 +24,10 @@ from heatsoak.plan.points import RequestedPoint
 from heatsoak.plan.slurm.cluster import Cluster
 from heatsoak.plan.specs import Job, Task, code_digest, digest
 from heatsoak.store import records
-from heatsoak.store.campaign import (
-    Campaign,
-    ExpectedPoint,
-    Manifest,
-    RecordSummary,
-    point_of,
-    run_key,
-)
+from heatsoak.store.campaign import Campaign
 from heatsoak.store.declaration import Declaration
+from heatsoak.store.manifest import ExpectedPoint, Manifest, point_of, run_key
+from heatsoak.store.summaries import RecordSummary
 
 log = logging.getLogger(__name__)
 RESULTS = Path("results")

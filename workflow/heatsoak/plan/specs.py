@@ -13,7 +13,8 @@ import heatsoak
 from heatsoak import workloads
 from heatsoak.plan.conditions import RunConditions
 from heatsoak.registry import Plugin
-from heatsoak.store.campaign import Campaign, run_key
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.manifest import run_key
 from heatsoak.store.outcomes import Outcome, Scalar
 from heatsoak.store.records import Record
 from heatsoak.store.repeats import StopRule

@@ -20,7 +20,8 @@ from heatsoak.report import (
     timeline,
 )
 from heatsoak.report.section import UNIT_OF_ROW, KeptPlot, Section, Table
-from heatsoak.store.campaign import Campaign, run_key
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.manifest import run_key
 from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import cache, display
 from heatsoak.tables.frames import DEVICE, REPEATS, Experiment, Tables, detail

@@ -1,151 +1,36 @@
-"""A campaign's folder: its records, and the manifest of the runs that should be among them."""
+"""A campaign's folder: its records, its manifest and its jobs' files."""
 
-import math
 import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zipfile import ZipFile
 
 from pydantic import TypeAdapter
 
 from heatsoak.errors import HeatsoakError, RecordError
 from heatsoak.store import busy, format1, job_state, records
-from heatsoak.store.declaration import UNDECLARED, Declaration
+from heatsoak.store.declaration import UNDECLARED
 from heatsoak.store.job_state import JobState
-from heatsoak.store.outcomes import Kind, Outcome, Scalar, Status, device_of
+from heatsoak.store.manifest import ExpectedPoint, Manifest, point_of, run_key
+from heatsoak.store.outcomes import Outcome, Scalar, device_of
 from heatsoak.store.records import Record
-from heatsoak.store.repeats import StopRule
-from heatsoak.store.software import Software
-from heatsoak.store.work import Files, Work
+from heatsoak.store.summaries import (
+    SUMMARIES,
+    SUMMARIES_NAME,
+    RecordFile,
+    RecordSummary,
+    outdated,
+)
+from heatsoak.store.work import Work
 
 _NAME = re.compile(r"(.+)\.r(\d+)\.a(\d+)\.zip")
-_WORST_FIRST: tuple[Status, ...] = ("failed", "not_measured", "skipped", "ok")
-
-
-@dataclass(frozen=True)
-class ExpectedPoint:
-    """A point that an experiment asks for. Two experiments may ask for the same one."""
-
-    experiment: str
-    point: str
-    workload: str
-    params: dict[str, Scalar]
-    repeats: int
-    optional: bool = False
-    target: str = ""
-    host: str = ""
-    """The host that the point is bound to, if any."""
-    obstacle: str = ""
-    """Why no job could be submitted for it, such as a drained node."""
-    work: Work | None = None
-    auto: StopRule | None = None
-    """If it is set, `repeats` is the most."""
-    element_bytes: int = 0
-    """If `size` counts elements but the experiment gave it in bytes: the bytes of one element."""
-    kind: Kind = "node"
-    """`group` if several nodes give one result."""
-
-
-@dataclass(frozen=True)
-class Manifest:
-    """The latest plan."""
-
-    points: list[ExpectedPoint]
-    due: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """By `run_key`, the attempt that was last asked for and its job. Older ones are superseded."""
-    settings: dict[str, Any] = field(default_factory=dict)
-    """The config's sections that only analysis reads."""
-    declarations: dict[str, Declaration] = field(default_factory=dict)
-    """By workload, for the runs that have no record."""
-    format: int = records.FORMAT
-    edited: list[str] = field(default_factory=list)
-    """The experiments whose `points` are from before an edit, as only others were measured."""
-
-    def run_keys(self, point: ExpectedPoint, newest: Mapping[str, "RecordSummary"]) -> list[str]:
-        """The runs of a point. Under `repeats: auto`, those that it is known to need so far."""
-        keys = [run_key(point.point, number + 1) for number in range(point.repeats)]
-        if not point.auto:
-            return keys
-        current = [
-            newest[key]
-            if key in newest and newest[key].attempt >= self.due.get(key, (0,))[0]
-            else None
-            for key in keys
-        ]
-        length, ending = point.auto.series(current)
-        return keys[: length if ending or not current[length - 1] else length + 1]
-
-
-class MainFigure(NamedTuple):
-    """A run's first metric, over all its devices. Under `together`, its first member's."""
-
-    metric: str
-    unit: str
-    lowest: float
-    highest: float
-
-    @classmethod
-    def of(cls, record: Record) -> "MainFigure | None":
-        found = [
-            (each.columns.get("member"), x.metric, x.unit, x.value)
-            for each in record.outcomes
-            for x in each.figures
-            if each.status == "ok" and x.value is not None and math.isfinite(x.value)
-        ]
-        if not found:
-            return None
-        member, metric, unit, _ = found[0]
-        values = [value for *what, _, value in found if what == [member, metric]]
-        return cls(metric, unit, min(values), max(values))
-
-
-class RecordSummary(NamedTuple):
-    """What planning and progress need to know of a record."""
-
-    attempt: int
-    status: Status
-    needs: str
-    host: str
-    started: float
-    software: Software
-    planned: Files
-    elapsed_s: float
-    case: str
-    """The work that was asked for, whatever the node made of it. Empty if it is not known."""
-    figure: MainFigure | None
-    reason: str
-    """Why it has its status, unless that is ok."""
-    precision: float | None = None
-    damaged: bool = False
-
-    def is_last(self, repeat: int, rule: StopRule) -> bool:
-        return bool(rule.reason(repeat, self.status == "ok", self.precision))
-
-    @classmethod
-    def of(cls, record: Record) -> "RecordSummary":
-        worst = min(record.outcomes, key=lambda each: _WORST_FIRST.index(each.status))
-        started, ended = record.started, record.ended
-        return cls(
-            record.attempt,
-            worst.status,
-            max(each.needs for each in record.outcomes),
-            record.host,
-            started.timestamp() if started else 0.0,
-            Software.of(record.facts, record.work.program if record.work else {}),
-            record.planned,
-            (ended - started).total_seconds() if started and ended else 0.0,
-            record.work.case({}) if record.work else "",
-            MainFigure.of(record),
-            worst.reason,
-            record.precision,
-        )
 
 
 class Slot(NamedTuple):
@@ -163,34 +48,7 @@ class Slot(NamedTuple):
         return self.point.obstacle if self.point else ""
 
 
-class RecordFile(NamedTuple):
-    """A record as it is on disk. Unlike the modification time, ctime cannot be set back."""
-
-    key: str
-    attempt: int
-    size: int
-    ctime_ns: int
-
-
-SUMMARIES = TypeAdapter(list[tuple[RecordFile, RecordSummary]])
-SUMMARIES_NAME = "summaries.json"
-"""The member of a job's tables that says which records they were made from."""
 _MANIFEST = TypeAdapter(Manifest)
-
-
-def run_key(point: str, repeat: int) -> str:
-    return f"{point}.r{repeat}"
-
-
-def point_of(key: str) -> str:
-    return key.rpartition(".r")[0]
-
-
-def outdated(repeats: Mapping[str, RecordSummary]) -> dict[str, str]:
-    """The runs of a point whose software differs from their host's newest run, and how."""
-    newest = {each.host: each for each in sorted(repeats.values(), key=lambda each: each.started)}
-    changes = {key: x.software.change_to(newest[x.host].software) for key, x in repeats.items()}
-    return {key: change for key, change in changes.items() if change}
 
 
 @dataclass(frozen=True)

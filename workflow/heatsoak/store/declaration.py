@@ -12,6 +12,8 @@ from heatsoak.store.outcomes import Better
 
 Ceiling = Literal["arithmetic", "memory", "copy", "link"]
 """`copy` is half of the memory's peak, for bytes that are read and written but count once."""
+LINK_SHARE = "link_share"
+"""A load with the ceiling `link` gives this share itself, since only it knows its route."""
 SOLO = "solo_"
 """Before the metric of a member of `together`, for its result when it ran alone."""
 

@@ -14,8 +14,9 @@ from uuid import uuid4
 
 from heatsoak.errors import RecordError
 from heatsoak.store import readings, records
-from heatsoak.store.campaign import Campaign, run_key
+from heatsoak.store.campaign import Campaign
 from heatsoak.store.downsample import overview
+from heatsoak.store.manifest import run_key
 from heatsoak.store.outcomes import Phase
 from heatsoak.store.readings import Readings
 from heatsoak.store.records import Record

@@ -17,14 +17,9 @@ import pyarrow as pa
 from heatsoak.errors import RecordError
 from heatsoak.plan.specs import JOB
 from heatsoak.store import records
-from heatsoak.store.campaign import (
-    SUMMARIES,
-    SUMMARIES_NAME,
-    Campaign,
-    RecordFile,
-    RecordSummary,
-)
+from heatsoak.store.campaign import Campaign
 from heatsoak.store.records import Record
+from heatsoak.store.summaries import SUMMARIES, SUMMARIES_NAME, RecordFile, RecordSummary
 from heatsoak.tables import cache, record_rows, sample_parts, workers
 from heatsoak.tables.record_rows import SCHEMAS, Rows
 

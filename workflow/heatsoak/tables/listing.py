@@ -5,8 +5,10 @@ from functools import cache
 from typing import NamedTuple
 
 from heatsoak.plan import live_jobs
-from heatsoak.store.campaign import Campaign, ExpectedPoint, RecordFile, Slot, run_key
+from heatsoak.store.campaign import Campaign, Slot
+from heatsoak.store.manifest import ExpectedPoint, run_key
 from heatsoak.store.records import Record
+from heatsoak.store.summaries import RecordFile
 from heatsoak.tables import job_tables, record_rows
 from heatsoak.tables.record_rows import Rows
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 
-from heatsoak.store.declaration import Metric
+from heatsoak.store.declaration import LINK_SHARE, Metric
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.store.records import Record
 from heatsoak.tables import gpu_models
@@ -83,8 +83,7 @@ class _Shares:
         return share
 
     def _of_link(self) -> float:
-        """Only the load knows which links its route took, so it gives this share itself."""
-        stated = next((x for x in self._outcome.figures if x.metric == "link_share"), None)
+        stated = next((x for x in self._outcome.figures if x.metric == LINK_SHARE), None)
         if stated is None or stated.value is None:
             raise _Unknown(stated.note if stated else "the peak of its route is not known")
         return stated.value

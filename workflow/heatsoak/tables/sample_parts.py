@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from heatsoak.store import spools
-from heatsoak.store.campaign import Campaign, RecordFile
+from heatsoak.store.campaign import Campaign
 from heatsoak.store.records import Record, atomic
+from heatsoak.store.summaries import RecordFile
 from heatsoak.tables import cache, samples, workers
 
 SUFFIX = ".parquet"

@@ -12,7 +12,7 @@ from threading import Thread
 from typing import Any, TypeVar
 
 from heatsoak.errors import HeatsoakError
-from heatsoak.store.campaign import RecordFile
+from heatsoak.store.summaries import RecordFile
 
 T = TypeVar("T")
 Job = TypeVar("Job")

@@ -13,7 +13,8 @@ import pandas as pd
 import pyarrow as pa
 
 from heatsoak.store import records
-from heatsoak.store.campaign import Campaign, RecordFile
+from heatsoak.store.campaign import Campaign
+from heatsoak.store.summaries import RecordFile
 from heatsoak.tables import cache, host_settings
 from heatsoak.tables.frames import DEVICE, Tables
 from heatsoak.tables.gather import gather

@@ -9,7 +9,7 @@ from heatsoak import workloads
 from heatsoak.errors import HeatsoakError, Unavailable
 from heatsoak.host.cpus import Topology, format_list
 from heatsoak.host.program_files import Search
-from heatsoak.store.declaration import Declaration, joined
+from heatsoak.store.declaration import SOLO, Declaration, joined
 from heatsoak.store.outcomes import Figure, Outcome, Scalar
 from heatsoak.store.work import Files
 from heatsoak.workloads.base import Lane, Pace, Span, Workload
@@ -249,7 +249,7 @@ def _slowdown(alone: Outcome, shared: Outcome, everyone: list[Outcome]) -> list[
     else:
         ratio = (solo.value / figure.value) ** (1 if figure.better == "higher" else -1)
     return [
-        replace(solo, metric=f"solo_{solo.metric}"),
+        replace(solo, metric=SOLO + solo.metric),
         Figure("slowdown", ratio, "1", figure.better and "lower", note),
     ]
 

@@ -10,6 +10,7 @@ from heatsoak.devices.native import Call, words
 from heatsoak.devices.script import side_by_side
 from heatsoak.devices.stream import Stream
 from heatsoak.errors import HeatsoakError
+from heatsoak.store.declaration import LINK_SHARE
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.workloads.transfer import cpu
 from heatsoak.workloads.transfer.copy_ops import KERNELS
@@ -123,5 +124,5 @@ class TransferLoad(RouteLoad):
         elif (share := bandwidth / self._scored / link.rate) > 1:
             note = f"faster than {link.name} can be, so a cache or another link served some of it"
         else:
-            return Figure("link_share", share, "1")
-        return Figure("link_share", None, "1", note=note)
+            return Figure(LINK_SHARE, share, "1")
+        return Figure(LINK_SHARE, None, "1", note=note)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from heatsoak.host.cpus import Topology
-from heatsoak.store.declaration import Axis, Declaration, Metric, Sizes
+from heatsoak.store.declaration import LINK_SHARE, Axis, Declaration, Metric, Sizes
 from heatsoak.store.outcomes import Scalar
 from heatsoak.workloads.base import Lane, Load
 from heatsoak.workloads.transfer import routes
@@ -23,7 +23,7 @@ class Transfer(TransferSettings):
         metrics={
             "bandwidth": Metric("B/s"),
             "latency": Metric("s", "lower"),
-            "link_share": Metric("1", None),
+            LINK_SHARE: Metric("1", None),
         },
         axes=dict.fromkeys(["size", "chunk", "stride"], Axis("B")),
         methods="A transfer counts each byte that it delivers once, without gaps.",
