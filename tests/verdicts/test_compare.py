@@ -241,6 +241,12 @@ def test_a_rebuilt_program_is_compared_with_its_earlier_build(tmp_path):
     assert ("note", "The program differs between the campaigns in triad.") in found.findings()
 
 
+def test_a_program_whose_files_were_not_recorded_is_not_said_to_differ(tmp_path):
+    before = gather(campaign_of(tmp_path / "a", [simple(100, host="n1", work=Work("command", {}))]))
+    found = compare(before, builds(tmp_path / "b", ("n1", "new", 100)), 0.02)
+    assert [point.program_differs for point in found.matched] == [False]
+
+
 def test_two_builds_in_one_campaign_are_not_pooled(tmp_path):
     before = builds(tmp_path / "a", ("n1", "old", 100), ("n2", "old", 100))
     after = builds(tmp_path / "b", ("n1", "old", 100), ("n1", "new", 50), ("n2", "old", 100))

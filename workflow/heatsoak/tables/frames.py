@@ -255,5 +255,10 @@ def without_program(case: str) -> str:
     return ".".join(case.split(".")[:2]).removesuffix(".")
 
 
+def is_rebuilt(case: str, later: str) -> bool:
+    """Whether the program's content is known to differ. The first release did not record it."""
+    return case != later and all(each != without_program(each) for each in (case, later))
+
+
 def varying(table: pd.DataFrame, columns: list[str]) -> list[str]:
     return [column for column in columns if len(set(table[column].dropna().unique()) - {""}) > 1]

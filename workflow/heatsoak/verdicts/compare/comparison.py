@@ -12,7 +12,7 @@ import pandas as pd
 
 from heatsoak.errors import HeatsoakError
 from heatsoak.tables import display, host_settings
-from heatsoak.tables.frames import Tables, unit_key, without_program
+from heatsoak.tables.frames import Tables, is_rebuilt, unit_key, without_program
 from heatsoak.verdicts.compare import repeats, significance
 from heatsoak.verdicts.compare.repeats import DeviceRepeats
 from heatsoak.verdicts.compare.unmatched import Unmatched, UnmatchedFinder
@@ -305,5 +305,5 @@ def _point(a: _Group, b: _Group, change: significance.Change) -> PointChange:
         worst_ratio=worst.ratio if worst else nan,
         worse_devices=[device(place) for place in change.worse],
         suspect_devices=[device(place) for place in change.suspect],
-        program_differs=a[0].case != now.case,
+        program_differs=is_rebuilt(a[0].case, now.case),
     )

@@ -12,7 +12,7 @@ import pandas as pd
 
 from heatsoak.errors import HeatsoakError
 from heatsoak.tables import display
-from heatsoak.tables.frames import asked
+from heatsoak.tables.frames import asked, is_rebuilt
 from heatsoak.tables.host_settings import differing_items
 from heatsoak.verdicts.compare.significance import LEAST_UNPAIRED_LOSS
 from heatsoak.verdicts.formats import Status
@@ -269,7 +269,7 @@ class _Judge:
             for fact, value in now.items()
             if was.get(fact, value) != value
         ]
-        rebuilt = self._cases[own.rows[before]] != self._cases[own.rows[after]]
+        rebuilt = is_rebuilt(self._cases[own.rows[before]], self._cases[own.rows[after]])
         return "; ".join([*found, "the program's files"] if rebuilt else found)
 
 
