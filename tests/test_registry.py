@@ -171,12 +171,15 @@ def test_a_missing_file_and_a_name_in_two_files_are_refused(read):
 
 def test_a_job_refuses_a_plugin_that_was_edited_while_it_waited(read):
     FILE.write_text(plugins.WORKLOAD)
-    plan = planned(read(HEAD + MIXED))
-    needs = {each.label: bool(each.plugins) for each in plan.jobs.values()}
-    assert needs == {"sort": True, "gemm": False, "both": True}
+    request = read(HEAD + MIXED)
+    jobs = (
+        each for name in ("sort", "gemm", "both") for each in request.plan({name}).jobs.values()
+    )
+    assert {x.label: bool(x.plugins) for x in jobs} == {"sort": True, "gemm": False, "both": True}
+    plan = planned(request)
     FILE.write_text(plugins.WORKLOAD.replace("sorted(values)", "values"))
     with pytest.raises(HeatsoakError, match=r"my_workloads\.py changed after planning"):
-        job.run(plan.campaign, next(name for name in plan.jobs if name.startswith("sort")))
+        job.run(plan.campaign, *plan.jobs)
     assert not plan.campaign.attempts()
 
 

@@ -184,7 +184,10 @@ BLOCK = "campaign: c\nexperiments:\n  e:\n    workload: gemm\n"
         ),
         (BLOCK + "    duration: 0", ":5: experiments.e.duration: must be greater than 0"),
         (BLOCK + "    repeats: [1, 2]", ":5: experiments.e.repeats: this is not an axis"),
-        (BLOCK + "    repeats: 0", ":5: experiments.e.repeats: must be greater than 0"),
+        (
+            BLOCK + "    repeats: 0",
+            ":5: experiments.e.repeats: '0' is neither 'auto' nor a number above 0",
+        ),
         (BLOCK + "    target: h100", ":5: experiments.e.target: unknown target 'h100'"),
         (
             BLOCK + "    exclude: [{sise: 1}]",

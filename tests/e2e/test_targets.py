@@ -72,4 +72,5 @@ def test_a_plot_is_a_target_and_part_of_snakemakes_report(tmp_path):
     page = (tmp_path / "workflow.html").read_text()
     assert plot.name in page
     caption = next(x.caption for x in index.read(project.results()).plots if plot.name in x.path)
-    assert re.search(r"[\w ]{20,}", caption)[0] in page
+    assert caption == "Time by n."
+    assert caption in page

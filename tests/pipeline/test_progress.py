@@ -131,7 +131,7 @@ def test_runs_that_are_asked_for_again_are_not_made_yet():
 
 
 def test_the_jobs_of_a_dead_snakemake_are_not_running():
-    plan = planned(TWO_JOBS)
+    plan = planned(TWO_JOBS + "targets: {any: {}}")
     measuring(plan, next(iter(plan.jobs)))
     progress = progress_of(plan, alive=False)
     assert [(x.state, x.reason) for x in progress.jobs] == [
@@ -139,13 +139,6 @@ def test_the_jobs_of_a_dead_snakemake_are_not_running():
         (State.UNFINISHED, "never started"),
     ]
     assert headline(progress) == ["0/4 runs", "4 not measured"]
-
-
-def test_a_local_job_has_ended_once_the_next_starts():
-    plan = planned(TWO_JOBS)
-    for name, since_s in zip(plan.jobs, (20, 10), strict=True):
-        measuring(plan, name, since_s)
-    assert [x.state for x in progress_of(plan).jobs] == [State.UNFINISHED, State.RUNNING]
 
 
 def test_a_heartbeat_ends_with_its_process_or_with_age():

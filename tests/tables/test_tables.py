@@ -179,7 +179,8 @@ def test_a_programs_timeline_shows_every_gpu_and_no_rate():
 
 
 def test_host_lists_fold_and_leave_odd_names_alone():
-    assert display.host_list(["n2", "n1", "", "n4", "@all", "a[1-9]"]) == "n[1-2,4],@all,a[1-9]"
+    assert display.host_list(["n2", "n1", "", "n4", "@all", "a[1-"]) == "n[1-2,4],@all,a[1-"
+    assert display.host_list(["n[1-2]", "n2", "n3"]) == "n[1-3]", "a group's host is a list"
 
 
 def test_a_table_of_many_pieces_is_saved_whole_and_safe(tmp_path, monkeypatch):

@@ -136,9 +136,6 @@ class Tracker:
             self.unread |= {task.key: task.attempt for task in job.advance()}
         self._read_records(time.monotonic() + reading_s)
         alive = {*planned, *queue}
-        if not self.on_slurm:  # one job runs at a time, so each but the last to start has ended
-            started = [x for x in self._jobs.values() if x.has_started and x.name in alive]
-            alive -= {x.name for x in sorted(started, key=lambda x: x.active_at)[:-1]}
         failed = Counter(self._manifest.due[key][1] for key, _ in self.failures())
         jobs = [
             replace(self._describe(job, queue.get(name), alive=name in alive), failed=failed[name])

@@ -5,7 +5,6 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -65,8 +64,10 @@ def group(
         tasks = [task for _, task in members]
         if requested.placement.settings is None:
             # Experiments stay whole: to go from a GPU's load to a CPU's takes a new worker.
-            experiments = groupby(tasks, lambda task: task.point.experiment)
-            yield Job(name, [x for _, own in experiments for x in _interleaved(own)], interval_s)
+            names = dict.fromkeys(task.point.experiment for task in tasks)
+            places = {name: place for place, name in enumerate(names)}
+            tasks.sort(key=lambda task: (places[task.point.experiment], task.repeat))
+            yield Job(name if len(names) > 1 else next(iter(names)), tasks, interval_s)
         else:
             yield from _slurm_jobs(name, _interleaved(tasks), interval_s, requested, cluster)
 
