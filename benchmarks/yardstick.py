@@ -113,7 +113,7 @@ def show(campaign):
     from heatsoak.config.acceptance import Accept
     from heatsoak.verdicts import inputs
     from heatsoak.verdicts.accept.findings import Verdict
-    from heatsoak.verdicts.accept.verdicts import judge
+    from heatsoak.verdicts.accept.judge import judge
 
     tables = inputs.load(campaign)
     devices = judge(tables, Accept()).by_device

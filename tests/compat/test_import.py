@@ -11,7 +11,7 @@ from heatsoak.config.acceptance import Accept
 from heatsoak.errors import HeatsoakError
 from heatsoak.store.campaign import Campaign
 from heatsoak.tables.gather import gather
-from heatsoak.verdicts.accept.verdicts import judge
+from heatsoak.verdicts.accept.judge import judge
 
 pytestmark = pytest.mark.usefixtures("fresh_folder")
 

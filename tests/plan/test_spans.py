@@ -10,7 +10,7 @@ from heatsoak.plan.placement import Placement
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts.accept import verdict_text
 from heatsoak.verdicts.accept.findings import Action
-from heatsoak.verdicts.accept.verdicts import judge
+from heatsoak.verdicts.accept.judge import judge
 from heatsoak.workloads.base import Span
 
 LISTED = "targets: {t: {nodes: 'n[1-4]'}}\n"

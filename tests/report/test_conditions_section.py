@@ -11,7 +11,7 @@ from heatsoak.report import conditions
 from heatsoak.store import format1, work
 from heatsoak.store.manifest import ExpectedPoint
 from heatsoak.tables.gather import gather
-from heatsoak.verdicts.accept.verdicts import judge
+from heatsoak.verdicts.accept.judge import judge
 
 # Energy is least at 300 W, and energy times time at 400 W. 500 W is the last within 5%.
 SPEEDS = {200: 0.40, 300: 0.72, 400: 0.90, 500: 0.96, 700: 1.0}

@@ -25,7 +25,7 @@ from heatsoak.report.build import build
 from heatsoak.store.manifest import ExpectedPoint, Manifest
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.tables.gather import gather
-from heatsoak.verdicts.accept.verdicts import judge
+from heatsoak.verdicts.accept.judge import judge
 from heatsoak.verdicts.compare.comparison import compare
 
 FAULTS = [{"speed": 0.5}, {"speed": 0.96}, {"speed": 2}, {"throttle_reasons": 0x80}]

@@ -15,7 +15,7 @@ from heatsoak.store.campaign import Campaign
 from heatsoak.store.manifest import Manifest
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.tables.gather import gather
-from heatsoak.verdicts.accept.verdicts import judge
+from heatsoak.verdicts.accept.judge import judge
 
 KEYS = "experiment point workload host device device_id size"
 COLUMNS = {

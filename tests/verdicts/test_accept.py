@@ -18,7 +18,7 @@ from heatsoak.store.traces import Channel
 from heatsoak.tables import export
 from heatsoak.tables.gather import gather
 from heatsoak.units import read_limit
-from heatsoak.verdicts.accept.verdicts import judge
+from heatsoak.verdicts.accept.judge import judge
 
 ODD = ("nid002", 1)
 FIX = "Fix the config or the software"

@@ -14,7 +14,7 @@ from heatsoak.errors import HeatsoakError
 from heatsoak.tables import export
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts import inputs
-from heatsoak.verdicts.accept.verdicts import judge
+from heatsoak.verdicts.accept.judge import judge
 from heatsoak.verdicts.csv import metric_names
 
 HEADER = "host,device_id,metric,value"

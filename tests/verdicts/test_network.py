@@ -16,7 +16,7 @@ from heatsoak.tables.gather import gather
 from heatsoak.verdicts import inputs
 from heatsoak.verdicts.accept import verdict_text
 from heatsoak.verdicts.accept.findings import Action
-from heatsoak.verdicts.accept.verdicts import judge
+from heatsoak.verdicts.accept.judge import judge
 from heatsoak.verdicts.compare.comparison import compare
 
 

@@ -4,7 +4,7 @@ from support.synthetic import campaign_of, simple
 
 from heatsoak.config.acceptance import Accept
 from heatsoak.tables.gather import gather
-from heatsoak.verdicts.accept.verdicts import judge
+from heatsoak.verdicts.accept.judge import judge
 
 
 def test_such_a_run_does_not_pass_among_its_peers_but_can_fail(tmp_path):

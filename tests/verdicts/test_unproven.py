@@ -12,7 +12,8 @@ from heatsoak.config.acceptance import Accept
 from heatsoak.store.outcomes import Figure, Part
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts.accept import faults
-from heatsoak.verdicts.accept.verdicts import judge, reasons
+from heatsoak.verdicts.accept.judge import judge
+from heatsoak.verdicts.accept.verdicts import reasons
 
 MI250X = {"chip": "0x7408", "compute_units": 110, "clock_max": 1.7e9, "memory_clock_max": 1.6e9}
 MI300A = {"chip": "0x74a0", "compute_units": 228, "clock_max": 2.1e9, "memory_clock_max": 1.3e9}

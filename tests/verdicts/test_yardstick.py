@@ -10,7 +10,8 @@ from heatsoak.store.declaration import joined
 from heatsoak.store.outcomes import Part
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts.accept.findings import Action
-from heatsoak.verdicts.accept.verdicts import judge, reasons
+from heatsoak.verdicts.accept.judge import judge
+from heatsoak.verdicts.accept.verdicts import reasons
 
 A100 = {"model": "NVIDIA A100-SXM4-80GB", "cores": 108 * 64, "per_clock": 108 * 128}
 STILL = {"throttle_reasons": 0, "power": 200}

@@ -47,7 +47,7 @@ def command(
     from heatsoak.verdicts import entries, inputs, stored_rules
     from heatsoak.verdicts.accept import verdict_text
     from heatsoak.verdicts.accept.findings import Action
-    from heatsoak.verdicts.accept.verdicts import judge
+    from heatsoak.verdicts.accept.judge import judge
     from heatsoak.verdicts.results import directions_taken
 
     printer = Printer(output, csv)

@@ -126,7 +126,7 @@ def _judge(records: "list[Record]", *, interrupted: bool) -> "Checklist":
     from heatsoak.tables.gather import gather
     from heatsoak.verdicts import checklist
     from heatsoak.verdicts.accept.findings import Verdict
-    from heatsoak.verdicts.accept.verdicts import judge
+    from heatsoak.verdicts.accept.judge import judge
 
     found = checklist.Checklist(hostname(), [])
     if records:

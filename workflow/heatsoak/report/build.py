@@ -18,7 +18,7 @@ from heatsoak.tables import arrow, cache, export, job_tables, pairs
 from heatsoak.tables.frames import Tables
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts import inputs
-from heatsoak.verdicts.accept.verdicts import judge
+from heatsoak.verdicts.accept.judge import judge
 from heatsoak.verdicts.compare.comparison import Comparison, compare
 
 log = logging.getLogger(__name__)

@@ -20,8 +20,7 @@ def lines(checklist: Checklist) -> list[str]:
         (verdict.words, check, _devices(own), why or _evidence(own))
         for (check, verdict, why), own in alike.items()
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [display.printable("  ".join(map(str.ljust, row, widths)).rstrip()) for row in rows]
+    return [display.printable(line) for line in display.aligned(rows)]
 
 
 def conclusion(checklist: Checklist) -> list[str]:
