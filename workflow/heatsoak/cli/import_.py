@@ -40,7 +40,7 @@ def command(
     from heatsoak.tables import display
 
     for outcome in (x for record in added for x in record.outcomes if x.status != "ok"):
-        problem = f"{outcome.details['file']}: {outcome.status}: {outcome.reason}"
+        problem = f"{outcome.file}: {outcome.status}: {outcome.reason}"
         print(display.one_line(problem, 400), file=sys.stderr)
     runs = display.plural(len(added), "run")
     added.clear()  # the report reads them back, and need not hold them twice

@@ -107,7 +107,7 @@ def row(benchmark: Benchmark, outcome: Outcome, position: Row) -> Row:
     rates = {"items_per_second": 1 / each_s} if benchmark.entry["workload"] == "calls" else {}
     if size := outcome.work.get("bandwidth") or benchmark.counters.get("bytes"):
         rates = {"bytes_per_second": size / each_s}
-    how = f"timer={outcome.columns['timer']} stop={outcome.details['stop']}"
+    how = f"timer={outcome.columns['timer']} stop={outcome.stop}"
     return {
         **head,
         "iterations": threads * sum(outcome.batches[-1].steps),

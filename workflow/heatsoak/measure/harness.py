@@ -261,7 +261,7 @@ class _Round:
         quota, ranks_s = cgroups.QuotaWatch(), group.spent_s()
         with options.region(lane, load):
             start = time.monotonic()
-            measured, outcome.details["stop"] = stepper.measure(lane.phase)
+            measured, outcome.stop = stepper.measure(lane.phase)
         own_ranks = (group.spent_s() - ranks_s) / (time.monotonic() - start)
         foreign_cpus = watch.foreign_cpus() - own_ranks
         throttled = quota.held_back() and not outcome.on_gpu

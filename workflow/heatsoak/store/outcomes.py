@@ -176,6 +176,8 @@ class Outcome:
     """A GPU's number on its node."""
     busy = Detail[float]()
     """The share of the measured span that a steady load timed."""
+    stop = Detail[str]()
+    """Why the measured steps ended."""
     late_s = Detail[float]()
     """From the agreed start to its first step."""
     skew_s = Detail[float]()
@@ -197,6 +199,8 @@ class Outcome:
     link_max = Detail[str]()
     """In words: the link that its data crossed, and the best state that this link can have."""
     member_workload = Detail[str]()
+    file = Detail[str]()
+    """The file that it was imported from."""
 
     def __post_init__(self) -> None:
         if self.kind == "node":

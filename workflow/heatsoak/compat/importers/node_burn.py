@@ -91,7 +91,7 @@ def missing(records: list[Record], files: list[tuple[Source, list[Run]]]) -> lis
     for alike in loads.values():
         first, device = alike[0], alike[0].outcomes[0].device
         lines = Counter(record.host for record in alike)
-        latest = {record.host: record.outcomes[0].details["file"] for record in alike}
+        latest = {record.host: record.outcomes[0].file for record in alike}
         full_names = {host.partition(".")[0]: host for host in lines}
         crashes = defaultdict(list)
         for source, own in files:

@@ -43,14 +43,14 @@ def missing(records: list[Record]) -> Iterator[Run]:
             tests[str(record.params | {"size": None})].append(record)
     for alike in tests.values():
         made = {(record.host, record.params["size"]): record for record in alike}
-        files = {record.host: record.outcomes[0].details["file"] for record in alike}
+        files = {record.host: record.outcomes[0].file or "" for record in alike}
         counts = Counter(size for _, size in made)
         usual = {x.params["size"]: x for x in alike if 2 * counts[x.params["size"]] >= len(files)}
         for host, (size, other) in product(sorted(files), usual.items()):
             if (host, size) not in made:
                 reason = "its log lacks this size, which other hosts have, so it may be cut off"
                 outcome = Outcome("", "node", kind="node", status="not_measured", reason=reason)
-                outcome.details["file"] = files[host]
+                outcome.file = files[host]
                 yield Run(_OSU, _OSU, other.params, outcome, host, declaration=other.declaration)
 
 
