@@ -53,7 +53,8 @@ def write(found: History, folder: Path) -> Path:
     with style.theme():
         plots = [_plot(own, names) for own in list(points.values())[:MOST_PLOTS]]
         cut = f"The first {len(plots)} of {len(points):,} are drawn, the worst first."
-        page.add("Trends", [Section([cut] if len(points) > len(plots) else [], plots=plots)])
+        if plots:
+            page.add("Trends", [Section([cut] if len(points) > len(plots) else [], plots=plots)])
     page.add("Tables", [Section(tables=list(_tables(found)))])
     page.add("Methods", [Section([_METHODS])])
     page.write(path := folder / "history.html")
