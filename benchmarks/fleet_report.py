@@ -7,9 +7,10 @@ It times the step that Snakemake runs, and exits 1 if a target is missed:
 
 - `--nodes`, from the records alone: 2 minutes, 2 GiB and a page under 20 MB;
 - the same, after one node is retested: 15 s;
-- `--copied-nodes`, from the jobs' tables, with no earlier report: 3 minutes and 4 GiB.
+- `--copied-nodes`, from the jobs' tables, with no earlier report: 3 minutes and 4 GiB;
+- `--network-nodes`, with the results of `network` between all pairs: 1 minute.
 
-To make the last fleet's 245,760 records would take 20 GB. So each of its jobs gets a copy of the
+To make the copied fleet's 245,760 records would take 20 GB. So each of its jobs gets a copy of the
 tables of one of a few real nodes, with its own names and new noise, and hard links for its
 records and samples. The report opens only the records of its timelines, as with real jobs.
 """
@@ -30,6 +31,7 @@ from heatsoak.store.manifest import Manifest
 from heatsoak.tables import cache, job_tables, sample_parts
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import fabric
 from support.synthetic import Fleet, node, uuid
 
 FAULTS = [
@@ -90,6 +92,23 @@ def with_records(campaign: Campaign, nodes: int) -> bool:
     again = report("  after one node is retested", campaign, 15)
     timed("  accept", *module("heatsoak", "accept", campaign.folder), check=False)
     return first.wall_s < 120 and first.gib < 2 and page < 20 and again.wall_s < 15
+
+
+def with_network(campaign: Campaign, nodes: int) -> bool:
+    """All pairs, at two sizes and with three repeats. One sender and one path are slow."""
+    shutil.rmtree(campaign.folder, ignore_errors=True)
+    for repeat in (1, 2, 3):
+        rates = fabric.even(nodes, 0.02, repeat)
+        rates[5] /= 2
+        rates[nodes // 2, -1] /= 2
+        latencies = fabric.fat_tree(nodes, seed=repeat)
+        for metric, values in ("bandwidth", rates), ("latency", latencies):
+            for record in fabric.Fabric(values, metric, ports={}, repeat=repeat).records():
+                campaign.add(record)
+    command = module("heatsoak", "report", campaign.folder)
+    cost = timed(f"a network of {nodes:,} nodes", *command, target_s=60)
+    describe(campaign)
+    return cost.wall_s < 60
 
 
 def with_copies(campaign: Campaign, nodes: int) -> bool:
@@ -162,6 +181,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--nodes", type=int, default=512, help="0 leaves this fleet out")
     parser.add_argument("--copied-nodes", type=int, default=4096, help="0 leaves this fleet out")
+    parser.add_argument("--network-nodes", type=int, default=1024, help="0 leaves it out")
     parser.add_argument("--folder", type=Path, help="keep the campaigns here, and use them again")
     arguments = parser.parse_args()
     met = True
@@ -171,6 +191,8 @@ def main() -> None:
             met &= with_records(Campaign(folder / f"fleet-{nodes}"), nodes)
         if nodes := arguments.copied_nodes:
             met &= with_copies(Campaign(folder / f"copied-{nodes}"), nodes)
+        if nodes := arguments.network_nodes:
+            met &= with_network(Campaign(folder / f"network-{nodes}"), nodes)
     print("all targets met" if met else "a target was missed")
     sys.exit(not met)
 
