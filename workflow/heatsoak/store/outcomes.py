@@ -201,6 +201,10 @@ class Outcome:
     member_workload = Detail[str]()
     file = Detail[str]()
     """The file that it was imported from."""
+    file_id = Detail[str]()
+    """A digest of that file's name and text."""
+    file_length = Detail[int]()
+    """Of that text, in characters. The first release did not store it."""
 
     def __post_init__(self) -> None:
         if self.kind == "node":

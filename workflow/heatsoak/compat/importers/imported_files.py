@@ -40,12 +40,12 @@ class ImportedFiles:
         self._named_for: dict[str, set[tuple[str, str]]] = defaultdict(set)
         """For each host that was named after a file: the file, and each workload in it."""
         for record in stored:
-            details = record.outcomes[0].details
-            if "file_id" not in details or node_burn.is_missing(record):
+            outcome = record.outcomes[0]
+            name, file_id = outcome.file, outcome.file_id
+            if name is None or file_id is None or node_burn.is_missing(record):
                 continue
-            name, file_id = str(details["file"]), str(details["file_id"])
             if (key := (name, file_id, record.host)) not in imports:
-                imports[key] = _Import(name, file_id, int(details.get("file_length") or 0))
+                imports[key] = _Import(name, file_id, outcome.file_length or 0)
                 self._by_name[PurePath(name).name].append(imports[key])
                 self._by_host[record.host].append(imports[key])
             imports[key].records.append(record)
@@ -66,9 +66,10 @@ class ImportedFiles:
             host = host or self._claim(name, {run.workload for run in unnamed})
             for run in unnamed:
                 run.host = host
-        origin = {"file": name, "file_id": _file_id(name, source.text)}
+        file_id = _file_id(name, source.text)
         for run in runs:
-            run.outcome.details |= {**origin, "file_length": len(source.text)}
+            run.outcome.file, run.outcome.file_id = name, file_id
+            run.outcome.file_length = len(source.text)
             if "file" in run.params:
                 run.params["file"] = name
         return _added_runs(records, runs) if records else (runs, [])

@@ -91,7 +91,7 @@ def missing(records: list[Record], files: list[tuple[Source, list[Run]]]) -> lis
     for alike in loads.values():
         first, device = alike[0], alike[0].outcomes[0].device
         lines = Counter(record.host for record in alike)
-        latest = {record.host: record.outcomes[0].file for record in alike}
+        latest = {record.host: record.outcomes[0].file or "" for record in alike}
         full_names = {host.partition(".")[0]: host for host in lines}
         crashes = defaultdict(list)
         for source, own in files:
@@ -110,7 +110,8 @@ def missing(records: list[Record], files: list[tuple[Source, list[Run]]]) -> lis
                 reason += f"; {crashes[host][0][0].strip()}"
                 if count < 0 or not usual:  # no other host shows how many there should be
                     count = sum(_tasks(crash[2]) for crash in crashes[host])
-            outcome = Outcome(device, status="not_measured", reason=reason, details={"file": file})
+            outcome = Outcome(device, status="not_measured", reason=reason)
+            outcome.file = file
             found += [Run(first.experiment, first.workload, first.params, outcome, host)] * count
     return found
 
