@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from heatsoak.errors import HeatsoakError
 from heatsoak.host.processes import describe_exit
 from heatsoak.host.program_files import Snapshot
+from heatsoak.library.options import RecorderOptions
 from heatsoak.store import redaction
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.store.work import Work
@@ -34,7 +35,7 @@ _GROWTH_S = 1.2  # long enough for a live sampler to write to its spool twice
 UNFINISHED = "heatsoak sample was killed before the command ended, or is still running"
 
 
-def sample(words: list[str], out: Path, options: dict[str, Any]) -> tuple["Record", int]:
+def sample(words: list[str], out: Path, options: RecorderOptions) -> tuple["Record", int]:
     """Run the command and store its record. Returns that and its return code."""
     if (out / "manifest.json").exists():
         raise HeatsoakError(

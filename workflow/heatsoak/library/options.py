@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import timedelta
-from typing import Any
+from typing import TypedDict
 
 from heatsoak import units
 from heatsoak.errors import HeatsoakError, parsing, suggest
@@ -15,9 +15,16 @@ Duration = str | float | timedelta
 SHORTEST_S, LONGEST_S = 0.001, 3600.0
 
 
+class RecorderOptions(TypedDict):
+    interval_s: float
+    idle_s: float
+    devices: list[str] | None
+    categories: list[str]
+
+
 def recorder_options(
     interval: Duration, devices: Words, categories: Words, idle: Duration
-) -> dict[str, Any]:
+) -> RecorderOptions:
     """A Recorder's arguments from what a user typed."""
     chosen = [word.lower() for word in _words("categories", categories) or ["all"]]
     for word in set(chosen) - {"all", *CATEGORIES}:
