@@ -91,6 +91,15 @@ def test_a_failure_by_a_floor_is_not_put_down_to_the_peers(tmp_path):
     assert (group.kind, group.items[0].text[-32:]) == ("fail", "is below the floor of 51 TFLOP/s")
 
 
+def test_warnings_that_end_alike_stay_whole(tmp_path):
+    outcomes = [replace(simple().outcomes[0], warnings=[f"{x}; add -c"]) for x in ("one", "two")]
+    records = [simple(point=point, outcomes=[x]) for point, x in zip("ab", outcomes, strict=True)]
+    assert coverage.doubts(gather(campaign_of(tmp_path, records))) == [
+        "1 run with a warning (triad on one): one; add -c.",
+        "1 run with a warning (triad on one): two; add -c.",
+    ]
+
+
 def test_a_warning_is_said_once_with_all_its_runs(tmp_path):
     warnings = (["1 CPU busy"], ["2 CPU busy", "not checked; add -c"])
     outcomes = [replace(simple().outcomes[0], warnings=own) for own in warnings]

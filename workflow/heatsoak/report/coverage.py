@@ -41,7 +41,7 @@ def reasons(runs: pd.DataFrame) -> list[tuple[str, str]]:
 
 def doubts(tables: Tables) -> list[str]:
     """A sentence for each kind of warning, and one for failures that a retry replaced."""
-    attempts, sentences = tables.attempts, list(_warnings(tables.runs))
+    attempts, sentences = tables.attempts, list(_warnings(tables))
     if len(failed := attempts[attempts["status"] == "failed"]):
         count, why = (
             display.plural(len(failed), "attempt"),
@@ -53,11 +53,11 @@ def doubts(tables: Tables) -> list[str]:
     return sentences
 
 
-def _warnings(runs: pd.DataFrame) -> Iterator[str]:
+def _warnings(tables: Tables) -> Iterator[str]:
     """Each is said once, whatever its numbers. Those of the same runs share a sentence."""
-    if (texts := runs.loc[runs["warnings"] != "", "warnings"]).empty:
+    runs, texts = tables.runs, tables.warnings
+    if texts.empty:
         return
-    texts = texts.str.split("; ").explode()
     by_runs = defaultdict(list)
     for _, own in texts.groupby(texts.str.replace(r"[\d.]+", "", regex=True), sort=False):
         by_runs[tuple(own.index.unique())].append(own)

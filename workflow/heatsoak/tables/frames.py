@@ -47,6 +47,8 @@ class Tables:
     telemetry: pd.DataFrame
     """A row for each row of `runs`, under the same index."""
     attempts: pd.DataFrame = field(default_factory=pd.DataFrame)
+    warnings: "pd.Series[str]" = field(default_factory=lambda: pd.Series(dtype=object))
+    """Each warning by itself, indexed by `run`. The column of `runs` joins them for reading."""
     counters: pd.DataFrame = field(default_factory=pd.DataFrame)
     energy: pd.DataFrame = field(default_factory=pd.DataFrame)
     parts: pd.DataFrame = field(default_factory=pd.DataFrame)

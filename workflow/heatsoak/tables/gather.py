@@ -37,7 +37,7 @@ def gather(campaign: Campaign, samples: Path | None = None) -> Tables:
     facts = [(*key, display.level(value) or None) for *key, value in _items(hosts["facts"])]
     unread = sorted(_items(hosts["unread"]))
     errors = error_rows.table(listed)
-    runs, attempts, axes, stored_rows = run_table.build(campaign, listed, declarations)
+    runs, attempts, warnings, axes, stored_rows = run_table.build(campaign, listed, declarations)
     stored_rows, stored_before = np.split(stored_rows, [len(runs)])
     rows, awaited = listed.rows, len(listed.awaited)
     del listed, hosts  # a fleet's take hundreds of megabytes
@@ -68,6 +68,7 @@ def gather(campaign: Campaign, samples: Path | None = None) -> Tables:
     return Tables(
         runs=runs,
         attempts=attempts,
+        warnings=warnings,
         results=pairs.with_medians(own("measurements"), between_hosts, runs),
         pairs=between_hosts,
         earlier_pairs=pairs.settled(earlier, attempts),

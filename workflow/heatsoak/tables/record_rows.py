@@ -191,7 +191,7 @@ def _run(record: Record, outcome: Outcome) -> Row:
         "started": _iso(record.started),
         "ended": _iso(record.ended),
         "attempt": record.attempt,
-        "warnings": "; ".join([*outcome.warnings, *stopped]),
+        "warnings": _json([*outcome.warnings, *stopped]),
         "wrong_values": outcome.wrong_values,
         "at_fault": outcome.at_fault or outcome.wrong_values > 0,
         "target": record.target,

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,8 @@ from heatsoak.tables.record_rows import ORIGIN, SAMPLING, STATE, numeric
 
 def build(
     campaign: Campaign, listed: Listing, declarations: dict[str, Declaration]
-) -> tuple[pd.DataFrame, pd.DataFrame, list[str], arrow.Numbers]:
-    """`runs`, `attempts`, the axes, and where the rows of both are among the stored rows."""
+) -> tuple[pd.DataFrame, pd.DataFrame, "pd.Series[str]", list[str], arrow.Numbers]:
+    """`runs`, `attempts`, `warnings`, the axes, and each run's and attempt's stored row."""
     stored, entries = listed.rows.pop("runs"), listed.current + listed.older
     chosen, entry = arrow.belonging(stored["from"], [each.place for each in entries])
     count = int(entry.searchsorted(len(listed.current)))
@@ -30,14 +31,17 @@ def build(
     cases.add_programs(rows, count)
     cases.separate_points(rows, count)
     both, axes = _frame(rows)
+    both["warnings"] = both["warnings"].map(cache(json.loads))
     if any(each.point and each.point.auto for each in entries):
         _add_last_repeats(both, entries, entry)
+    warnings = both["warnings"][:count].explode().dropna()
+    both["warnings"] = both["warnings"].map("; ".join).astype(object)
     both["device_name"] = device_names(both)
     both["label"] = _labels(both, axes, rows["axes"], declarations, bytes_per_element(campaign))
     both["run"] = np.append(
         np.arange(count), np.array(_successors(both[:count], both[count:]), int)
     )
-    return both[:count], both[count:].reset_index(drop=True), axes, chosen
+    return both[:count], both[count:].reset_index(drop=True), warnings, axes, chosen
 
 
 def _follow_manifest(
@@ -67,10 +71,12 @@ def _follow_manifest(
 def _add_last_repeats(runs: pd.DataFrame, entries: list[Entry], entry: arrow.Numbers) -> None:
     """By today's rule, which may be stricter than the one that a run was made under."""
     runs["last_repeat"] = _spread((x.last_repeat or None for x in entries), entry)
+    warnings = runs["warnings"].to_numpy(copy=True)
     for row in runs.index[runs["last_repeat"] == MAX_REPEATS]:
         if (point := entries[entry[row]].point) and point.auto:
             missed = f"not {point.auto.goal} after {point.auto.most} repeats"
-            runs.loc[row, "warnings"] = "; ".join(filter(None, [runs["warnings"][row], missed]))
+            warnings[row] = [*warnings[row], missed]  # rows share their lists
+    runs["warnings"] = warnings
 
 
 def _successors(rows: pd.DataFrame, older: pd.DataFrame) -> list[int]:
