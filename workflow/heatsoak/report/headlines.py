@@ -5,11 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from heatsoak.report.section import Headline
+from heatsoak.store.declaration import KINDS_OF_WORK
 from heatsoak.tables import display, peaks
 from heatsoak.tables.frames import DEVICE, Experiment
-
-# A result means little without these, so they are stated even where they do not vary.
-_ALWAYS_STATED = ["kernel", "op", "dtype"]
 
 
 def main_rows(experiment: Experiment) -> pd.DataFrame:
@@ -33,7 +31,7 @@ def best(experiment: Experiment, rows: pd.DataFrame, name: str = "") -> Headline
     rows = rows[rows["case"] == case]
     first, value = next(display.rows(rows[:1])), points[case]
     metric, unit = first["metric"], display.unit_of(first["metric"], first["unit"])
-    fixed = {x: first[x] for x in _ALWAYS_STATED if x in first and x not in experiment.axes}
+    fixed = {x: first[x] for x in KINDS_OF_WORK if x in first and x not in experiment.axes}
     declared = experiment.declaration.metrics.get(metric)
     what = [
         name or ("" if unit == "FLOP/s" else display.words(metric)),

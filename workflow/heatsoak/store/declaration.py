@@ -16,6 +16,9 @@ LINK_SHARE = "link_share"
 """A load with the ceiling `link` gives this share itself, since only it knows its route."""
 SOLO = "solo_"
 """Before the metric of a member of `together`, for its result when it ran alone."""
+KINDS_OF_WORK = ("kernel", "op", "dtype")
+"""Any workload or imported log may use these axes to say which work it did, such as triad in fp64.
+A headline states them even where they do not vary, and their values need no axis name."""
 
 
 @dataclass(frozen=True)

@@ -9,23 +9,14 @@ import pandas as pd
 
 from heatsoak import units
 from heatsoak.config.models import members
+from heatsoak.store.declaration import KINDS_OF_WORK
 
 SHARE = "share"
 """The unit of a fraction that is shown in per cent."""
 _PREFIXED = {"FLOP/s", "B/s", "W", "J", "Hz", "s", "FLOP/J", "B/J", "J/FLOP", "J/B"}
 _HOST = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
 _UUID_TAIL = re.compile(r"(?<=[0-9a-f]{8})(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
-_SELF_EXPLAINING = {
-    "device",
-    "label",
-    "dtype",
-    "kernel",
-    "host",
-    "model",
-    "member",
-    "experiment",
-    "op",
-}
+_SELF_EXPLAINING = {"device", "label", "host", "model", "member", "experiment", *KINDS_OF_WORK}
 Row = dict[str, Any]
 """A table's row by column name. Axes add columns, so it has no fixed type."""
 
@@ -119,6 +110,11 @@ def sentences(text: str) -> list[str]:
 def short_id(device_id: str) -> str:
     """An id with only the first eight digits of its UUID, if it has one."""
     return _UUID_TAIL.sub("", device_id)
+
+
+def with_host(device_name: str, host: str) -> str:
+    """A campaign of one host leaves it out of its devices' names."""
+    return device_name if device_name.startswith(host) else f"{host} {device_name}"
 
 
 def inner(label: str, experiment: str) -> str:

@@ -133,8 +133,4 @@ def _who(results: Sequence[DeviceRepeats]) -> str:
     hosts = display.host_list(each.host for each in results)
     if len(results) > 4:
         return f"{len(results):,} devices of {hosts}"
-    # A campaign of one host leaves it out of its devices' names.
-    return display.listing(
-        x.device_name if x.device_name.startswith(x.host) else f"{x.host} {x.device_name}"
-        for x in results
-    )
+    return display.listing(display.with_host(x.device_name, x.host) for x in results)

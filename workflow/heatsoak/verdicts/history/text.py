@@ -53,9 +53,7 @@ def sentence(alike: list[Trend]) -> str:
 
 
 def who_is(trend: Trend) -> str:
-    """A campaign of one host leaves it out of its devices' names."""
-    name = trend.device_name
-    return (name if name.startswith(trend.host) else f"{trend.host} {name}").strip() or "a host"
+    return display.with_host(trend.device_name, trend.host).strip() or "a host"
 
 
 def what_is(trend: Trend) -> str:
