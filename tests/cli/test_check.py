@@ -134,7 +134,7 @@ def test_a_sound_node_gets_one_line_for_each_check_and_a_yes(node, count, device
         assert starting(lines, f"pass {name} {devices}")
     assert starting(lines, f"pass gpu-memory {devices} no wrong value")
     assert lines[0].endswith("tested 72.0 GiB, 90% of the memory")
-    assert lines[-1] == "Not judged, and not held against it: host-triad."
+    assert lines[-1] == "Not judged, so not part of the answer: host-triad."
 
 
 @pytest.mark.parametrize("count", [1, 8])

@@ -64,7 +64,7 @@ def test_the_tutorial_runs_as_it_is_written(tmp_path):
         "Measured, but not judged.",
         "Accepted: the CPU passes.",
         "exit status 1",
-        "sound? Yes.",
+        "sound? Yes, but its speed was not judged.",
     ):
         assert shown in page
         assert shown in done.stdout

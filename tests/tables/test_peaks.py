@@ -35,9 +35,9 @@ def test_shares(tmp_path, record, metric, share):
         (product(model="Tesla V100", dtype="bf16"), "its peak in bf16 is not known"),
         (product(parent="GPU-whole"), "MIG slice"),
         (triad(vgpu=True), "virtual GPU"),
-        (triad(memory_bus_width=None), "does not give memory_bus_width"),
-        (triad(0.8, size=10**6), "a cache may have served it"),
-        (triad(1.2), "a cache may have served it"),
+        (triad(memory_bus_width=None), "does not report memory_bus_width"),
+        (triad(0.8, size=10**6), "the data may have come from a cache"),
+        (triad(1.2), "the data may have come from a cache"),
     ],
 )
 def test_a_share_that_is_not_certain_is_null_with_a_reason(tmp_path, record, reason):

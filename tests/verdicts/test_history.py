@@ -205,7 +205,7 @@ def test_a_file_of_ones_own_is_split_by_campaign_or_by_day(tmp_path):
     named = history(path, "--column", "campaign=week", "--column", "started=day")
     assert list(named[1].since) == ["w5"]
     unclear = heatsoak("history", saved(rows.assign(date="03/04/2026"), path))
-    assert (unclear.status, "is no date" in unclear.err) == (2, True)
+    assert (unclear.status, "is not a date" in unclear.err) == (2, True)
 
 
 def test_zero_is_a_result_for_errors_and_none_for_a_rate(tmp_path):
@@ -217,7 +217,7 @@ def test_zero_is_a_result_for_errors_and_none_for_a_rate(tmp_path):
 
 def test_a_unit_that_changes_is_refused(tmp_path):
     rows = table([[900, 0.9]], "bandwidth").assign(unit=["MB/s", "GB/s"])
-    assert "one unit" in heatsoak("history", saved(rows, tmp_path / "weeks.csv")).err
+    assert "use the same unit" in heatsoak("history", saved(rows, tmp_path / "weeks.csv")).err
 
 
 @pytest.mark.parametrize(

@@ -148,9 +148,9 @@ def test_a_bad_port_is_suspect_even_at_a_sound_latency(tmp_path, readings):
     ("readings", "cause"),
     [
         ({"errors": 12}, "12 port errors on mlx5_0/1"),
-        ({"rate": RATE / 2}, "a link at a lower rate (mlx5_0/1 at 100 Gb/s against 200 Gb/s)"),
-        ({"tcp": True}, "a fall back to TCP (over eth0"),
-        ({}, "none shows at the ports"),
+        ({"rate": RATE / 2}, "a link at a lower rate (mlx5_0/1 at 100 Gb/s instead of 200 Gb/s)"),
+        ({"tcp": True}, "a fallback to TCP (over eth0"),
+        ({}, "none found at the ports"),
     ],
 )
 def test_the_port_gives_the_likely_cause(tmp_path, readings, cause):
@@ -164,7 +164,7 @@ def test_a_network_that_is_slow_throughout_is_held_against_its_ports(tmp_path, t
     verdicts = judged(tmp_path, values, ports={place: {"tcp": tcp} for place in range(4)})
     assert (verdicts.accepted, list(lists(verdicts))) == (False, ["fix"])
     assert "of the ports' 200 Gb/s" in said(verdicts)
-    assert ("fall back to TCP" in said(verdicts)) == tcp
+    assert ("fallback to TCP" in said(verdicts)) == tcp
 
 
 @pytest.mark.parametrize(("count", "leaf"), [(3, 2), (4, 3), (8, 6), (26, 6)])
@@ -255,7 +255,7 @@ def test_a_csv_file_with_peers_is_judged_in_the_same_way(tmp_path):
     )
     verdicts = judge(inputs.load(path), Accept())
     assert lists(verdicts) == {"drain": ["n2"], "inspect": ["n4", "n5"]}
-    assert "the reference, 24 GB/s" in said(verdicts)
+    assert "the reference of 24 GB/s" in said(verdicts)
 
 
 @pytest.mark.parametrize("row", ["", "n1,nic,n2,latency,0,us"])

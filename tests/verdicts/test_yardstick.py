@@ -47,7 +47,7 @@ def swept(record):
         (product(0.8, seconds=0.3), "not_judged", "fix", "less than 0.5 s"),
         (product(0.8, clock=[1980e6, 1200e6]), "not_judged", "fix", "too few times"),
         (product(0.90, clock=[1650e6, 1550e6]), "inconclusive", "retest", "Measure for longer"),
-        (product(1.3), "not_judged", "fix", "more work than the clock"),
+        (product(1.3), "not_judged", "fix", "more work than is possible at the measured clock"),
         (product(0.14, parent="GPU-whole"), "not_judged", "fix", "MIG slice"),
         (product(0.75, **A100), "pass", "", ""),
         (product(0.5, **A100), "fail", "drain", "below"),
@@ -65,7 +65,7 @@ def swept(record):
         (product(clock=1400e6, throttle_reasons=0x2), "suspect", "fix", "set lower"),
         (product(clock=1100e6, power=250), "inconclusive", "fix", "drew only 36%"),
         (product(clock=800e6, model="NVIDIA H100 PCIe"), "pass", "", ""),
-        (product(clock=700e6, power=300, power_limit=300.0), "suspect", "fix", "default 700 W"),
+        (product(clock=700e6, power=300, power_limit=300.0), "suspect", "fix", "default is 700 W"),
         (product(ecc=False), "suspect", "fix", "ECC is off"),
         (product(retired_pages=59), "pass", "", ""),
         (product(retired_pages=60), "fail", "drain", "retired 60 pages"),
@@ -74,7 +74,7 @@ def swept(record):
         (copy(55e9), "pass", "", ""),
         (copy(35e9), "suspect", "fix", "virtual machine"),
         (copy(5e9), "inconclusive", "fix", "a sound link"),
-        (copy(55e9, link="PCIe 5 x8"), "inconclusive", "fix", "can be PCIe 5 x16"),
+        (copy(55e9, link="PCIe 5 x8"), "inconclusive", "fix", "supports PCIe 5 x16"),
         (copy(5e9, src="pageable"), "not_judged", "fix", "too few peers"),
     ],
 )
@@ -109,7 +109,7 @@ def test_every_check_has_its_figure_limit_and_verdict(tmp_path):
     assert found["flops"].limit == pytest.approx(0.93 * found["flops"].value)
     assert found["power_limit"][1:5] == ("pass", 700, 700, "W")
     assert found["bandwidth"].verdict == "not_judged"
-    assert "a cache may have served it" in found["bandwidth"].reason
+    assert "the data may have come from a cache" in found["bandwidth"].reason
 
 
 def test_a_link_that_is_down_only_here_fails(tmp_path):
@@ -127,8 +127,8 @@ def test_a_node_that_is_built_differently_is_named_and_not_drained(tmp_path):
     verdicts = judged(tmp_path, records)
     assert verdicts.accepted
     assert {x.device.host: reasons(own) for x, own in verdicts.findings(Action.FIX)} == {
-        "n1": "it differs from most nodes in its BIOS (1.9, against 2.4)",
-        "n3": "it differs from most nodes in its memory (480.0 GiB, against 512.0 GiB)",
+        "n1": "it differs from most nodes in its BIOS (1.9 instead of 2.4)",
+        "n3": "it differs from most nodes in its memory (480.0 GiB instead of 512.0 GiB)",
     }
 
 

@@ -123,7 +123,8 @@ def _conclusion(subject: str, rows: pd.DataFrame) -> str:
     least = best["energy"]
     if len(close := rows.index[rows["low"] <= rows["high"][least]].drop(least)):
         parts.append(
-            f"The repeats do not tell the energy of {least} from {display.listing(close)}."
+            f"The repeats show no clear difference in energy between {least} and "
+            f"{display.listing(close)}."
         )
     return " ".join(parts)
 

@@ -77,7 +77,8 @@ def describe(experiment: Experiment, verdicts: Verdicts, plots: Plots) -> list[S
     usable = [name for name in names if sweep_plots.column(experiment, name)]
     if unknown := [name for name in names if name not in usable]:
         section.sentences.append(
-            f"The config's plots name {display.listing(unknown)}: no axis here."
+            f"The config's plots name {display.listing(unknown)}, but this experiment has no "
+            "such axis."
         )
     if usable or not any(each.replaces_plot for each in extra):
         opening.plots += sweep_plots.against_axes(experiment, layout)

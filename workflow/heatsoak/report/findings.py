@@ -25,7 +25,9 @@ def of_devices(
     groups = [*_flagged(verdicts, anchors, decision.is_alone(tables))]
     groups += _lacking(verdicts, Verdict.NOT_MEASURED, "Results are missing", _COVERAGE)
     if decision.is_fleet(tables, verdicts):  # otherwise the decision says it
-        groups += _lacking(verdicts, Verdict.NOT_JUDGED, "Nothing to judge by", _DEVICES)
+        groups += _lacking(
+            verdicts, Verdict.NOT_JUDGED, "No peers, floor or peak to compare with", _DEVICES
+        )
     groups += group(Verdict.NOT_JUDGED, "Floors that were not applied", verdicts.unused_floors)
     return sorted(groups, key=lambda each: Verdict(each.kind).rank)
 

@@ -77,7 +77,8 @@ def _distributions(experiment: Experiment, checks: pd.DataFrame) -> Plot:
     ax.set_xlabel("deviation from the reference")
     drawing.legend(loc="outside lower center", ncols=6)
     caption = (
-        "Each device's median against its peers' reference, which stands under each point's name."
+        "Each device's median against its peers' reference. The reference is shown under each "
+        "point's name."
     )
     if len(worst) > len(groups):
         caption += f" Of {len(worst)} points, the {len(groups)} with the worst outliers are drawn."
@@ -144,5 +145,8 @@ def _heatmap(experiment: Experiment, checks: pd.DataFrame, verdicts: Verdicts) -
     bar.ax.set_xticks(
         [-0.1, -0.05, 0, 0.05, 0.1], ["10% better", "5%", "reference", "5%", "10% worse"]
     )
-    caption = "Node by slot: each device at its worst point. A cross is a failure; grey, no result."
+    caption = (
+        "Node by slot: each device at its worst point. A cross marks a failure, and grey "
+        "means no result."
+    )
     return Plot("nodes", drawing, caption)

@@ -37,12 +37,12 @@ def paragraphs(tables: Tables, verdicts: Verdicts, rules: Accept, compared: bool
         )
     if verdicts.checks["worse"].notna().any():
         sentences.append(
-            "Each device's median is held against the median of devices of its model that did the "
-            "same work, or against that of a clearly faster group where one holds a quarter of "
-            f"them. It fails if it is over {100 * rules.gross_deviation:g}% worse, or over "
-            f"{100 * rules.fail_deviation:g}% worse and beyond the fleet's noise, with a "
-            "Bonferroni correction for the number of results. Otherwise it is suspect if it is "
-            f"over {100 * rules.fail_deviation:g}% worse, or over "
+            "Each device's median is compared with the median of devices of its model that "
+            "did the same work, or with the median of a clearly faster group if it has at "
+            f"least a quarter of them. It fails if it is over {100 * rules.gross_deviation:g}% "
+            f"worse, or over {100 * rules.fail_deviation:g}% worse and beyond the fleet's "
+            "noise, with a Bonferroni correction for the number of results. Otherwise it is "
+            f"suspect if it is over {100 * rules.fail_deviation:g}% worse, or over "
             f"{100 * rules.suspect_deviation:g}% worse and {rules.z_score:g} robust standard "
             "deviations away."
         )
@@ -103,7 +103,7 @@ def _timing(tables: Tables, ok: pd.DataFrame) -> Iterator[str]:
     own = ok[ok["started"].notna() & ok["workload"].isin(tables.stepped_workloads)]
     figures = tables.results[["run", "elapsed_s"]]
     if duration := _durations(figures[figures["run"].isin(own.index)], "elapsed_s"):
-        yield f"Timed loads were measured for {duration}; set-up is outside all figures."
+        yield (f"Timed loads were measured for {duration}; no result includes the set-up.")
     if "warmup" in own and len(warmed := own[pd.to_numeric(own["warmup"]) > 0]):
         loads = display.listing(warmed["workload"].unique())
         yield f"A warm-up of {_durations(warmed, 'warmup')} came first for {loads}."

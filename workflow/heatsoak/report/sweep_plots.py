@@ -329,7 +329,7 @@ def against_energy(experiment: Experiment) -> Iterator[Plot]:
         ax.autoscale_view()
         style.label(ax.xaxis, name, cost_unit, log=x.max() > 30 * x.min())
         style.label(ax.yaxis, metric, unit, log=y.max() > 30 * y.min())
-        caption = f"{_shown(rows, metric, unit)} against {name}. Left is cheaper."
+        caption = f"{_shown(rows, metric, unit)} against {name}. Further left means less energy."
         yield Plot(f"{metric}-energy", drawing, caption)
 
 

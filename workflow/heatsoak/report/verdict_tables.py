@@ -84,5 +84,5 @@ def earlier_attempts(verdicts: Verdicts) -> Table:
     rows = rows.sort_values("verdict", key=lambda each: each == "pass", kind="stable")
     columns = ["host", "point", "metric", "attempt", "value", "verdict", "value_now", "verdict_now"]
     units = dict.fromkeys(["value", "value_now"], UNIT_OF_ROW)
-    caption = "Earlier attempts, judged as today's results are"
+    caption = "Earlier attempts, judged by the present reference and floors"
     return Table(caption, rows[[*columns, "unit", "reason", "device_id"]], units)

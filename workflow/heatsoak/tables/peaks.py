@@ -59,7 +59,7 @@ class _Shares:
             found.append(_figure(SHARE_PER_CLOCK, self._per_clock))
         if self._outcome.on_gpu and self._metric.near_ceiling:
             assumed = self._metric.ceiling != "link" and self._measured_share() is None
-            note = "what is expected is set low, since this model was not measured"
+            note = "the expected value is low on purpose, because this model was never measured"
             if self._outcome.vendor in gpu_models.UNPROVEN_VENDORS:
                 note = "no sound GPU of this model was ever measured"
             found.append(_figure(SHARE_OF_EXPECTED, self._of_expected, note if assumed else ""))
@@ -79,7 +79,9 @@ class _Shares:
         passes = 2 if self._metric.ceiling == "copy" else 1
         share = passes * self._rate / bus_rate
         if share > 1 or passes * self._step_work < _OUT_OF_CACHE * self._cache_bytes:
-            raise _Unknown("a cache may have served it, so the memory's peak does not apply")
+            raise _Unknown(
+                "the data may have come from a cache, so the memory's peak does not apply"
+            )
         return share
 
     def _of_link(self) -> float:
@@ -113,7 +115,7 @@ class _Shares:
         if self._sensed.get("clock_error", math.inf) > _MOST_CLOCK_ERROR:
             raise _Unknown("the clock was read too few times to know its mean")
         if share > _MOST_PER_CLOCK:
-            raise _Unknown("it did more work than the clock that was read allows")
+            raise _Unknown("it did more work than is possible at the measured clock")
         large = isinstance(self._size, int) and self._size >= _LARGE_ORDER
         return share / (expected if large else expected * _SMALLER_ORDER_SHARE)
 
@@ -142,7 +144,7 @@ class _Shares:
     def _fact(self, name: str) -> float:
         value = self._facts.get(name)
         if not (isinstance(value, int | float) and value > 0):
-            raise _Unknown(f"its peak is not known, since the GPU does not give {name}")
+            raise _Unknown(f"its peak is not known, because the GPU does not report {name}")
         return value
 
 

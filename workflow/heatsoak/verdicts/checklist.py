@@ -114,7 +114,7 @@ def _untested(tables: Tables) -> Iterator[Item]:
     if detail(on_cpu, Outcome.memory_share).isna().all():
         yield Item("host memory", Verdict.NOT_JUDGED, reason="not tested")
     for address in reach.gpus_without_driver.split():
-        reason = "it is on the PCI bus, but no driver has taken it"
+        reason = "it is on the PCI bus, but it has no driver"
         yield Item("gpus", Verdict.NOT_MEASURED, address, reason=reason, software=True)
     tested = len(set(runs.loc[runs["kind"] == "gpu", "device_id"]) - {""})
     permitted, attached = reach.gpus_permitted, reach.gpus_attached

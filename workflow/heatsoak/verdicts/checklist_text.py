@@ -29,9 +29,9 @@ def conclusion(checklist: Checklist) -> list[str]:
     if unjudged := checklist.having(Verdict.NOT_JUDGED):
         judged = {x.check for x in checklist.items if x.verdict is not Verdict.NOT_JUDGED}
         names = (f"{x.check} (in part)" if x.check in judged else x.check for x in unjudged)
-        remarks.append(f"Not judged, and not held against it: {display.listing(names)}.")
+        remarks.append(f"Not judged, so not part of the answer: {display.listing(names)}.")
     if suspect := checklist.having(Verdict.SUSPECT):
-        remarks.append(f"Suspect, but no reason to reject it: {_checks(suspect)}.")
+        remarks.append(f"Suspect, but not bad enough to fail: {_checks(suspect)}.")
     return [*remarks, f"Is {checklist.host} sound? {answer(checklist)}"]
 
 

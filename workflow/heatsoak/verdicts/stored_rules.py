@@ -36,7 +36,7 @@ def read(path: Path) -> Accept:
         return rules
     if edited:
         raise HeatsoakError(
-            f"the `accept:` section of {file} has changed since {path} was planned; run snakemake "
-            "to apply it, which measures nothing again"
+            f"the `accept:` section of {file} has changed since {path} was planned; run "
+            "snakemake to apply it. Nothing is measured again"
         )
     return rules

@@ -60,7 +60,7 @@ def _summary(counters: pd.DataFrame) -> str:
     names = counters["group"].drop_duplicates().replace({"available": "its usual events"})
     groups = display.listing(filter(None, names), 12) or "an unnamed group"
     lost = counters["value"].isna().sum()
-    text = f"Counted by {tools}, apart from any run that gives a speed: {groups}."
+    text = f"Counted by {tools}, in separate runs that give no speed: {groups}."
     if lost:
         text += f" {lost:,} of {len(counters):,} values are missing, each with its reason."
     return text

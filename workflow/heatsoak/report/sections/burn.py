@@ -39,7 +39,7 @@ def describe(experiment: Experiment) -> Section | None:
         if len(known := full[column].dropna()):
             section.sentences.append(subject.format(display.span(known, display.percent)))
     for cause in (cause for cause in THROTTLES if rows[cause].max() > 0):
-        normal = ", which is how a healthy device meets a burn" if cause == "power_cap" else ""
+        normal = ", which is normal in a burn" if cause == "power_cap" else ""
         section.sentences.append(
             f"The {cause.replace('_', ' ')} held the clock down for up to "
             f"{display.percent(rows[cause].max())} of the time{normal}."

@@ -89,7 +89,9 @@ def describe(experiment: Experiment) -> Section | None:
     rows = pd.DataFrame(found).sort_values("edge_error", ascending=False, kind="stable")
     section.sentences = list(_sentences(rows))
     section.files["pulses"] = rows
-    caption = "Each train: how late 99% of its edges were at most, and the power of its phases"
+    caption = (
+        "Each pulse train: the 99th percentile of its edges' delay, and the power of its phases"
+    )
     section.tables.append(Table(caption, rows.drop(columns=["point", "host", "device_id"]), _UNITS))
     return section
 
@@ -144,7 +146,7 @@ def _sentences(rows: pd.DataFrame) -> Iterator[str]:
             f"reading in {step}: the power shown is a blend, and the real swing is larger."
         )
     if len(blind := rows[rows["sensor_period"].isna()]):
-        yield f"No power of its own was read for {display.listing(blind['device_name'])}."
+        yield (f"There is no separate power reading for {display.listing(blind['device_name'])}.")
 
 
 def _overlay(train: Train, colour: str) -> tuple[Figure, str]:

@@ -26,7 +26,7 @@ _ERRORS = {
 _MOST_RETIRED_PAGES = 59  # NVIDIA replaces a GPU that has retired 60
 _STANDING = {
     "remap_failed": "a faulty memory row could not be remapped",
-    "remap_pending": "a memory row is waiting to be remapped, which takes a reset of the GPU",
+    "remap_pending": "a memory row is waiting to be remapped, which needs a reset of the GPU",
     "ecc_uncorrected_at_start": "it had uncorrected ECC errors before the run began",
 }
 
@@ -58,7 +58,7 @@ def program_xids(tables: Tables) -> list[str]:
     errors = tables.errors[tables.errors["error"].isin(_PROGRAM_XIDS)]
     return [
         f"{xid} on {display.host_list(rows['host'])}, first in {rows['record'].iloc[0]}: "
-        "a program causes it, so it is held against no GPU."
+        "programs cause this error, so it fails no GPU."
         for xid, rows in errors.groupby("error")
     ]
 
@@ -117,7 +117,7 @@ def _nvlinks(tables: Tables, rules: Accept) -> Iterator[Finding]:
         for host, device_id, up, links in display.tuples(own[~whole], columns):
             device, reason = Device(host, device_id), f"{up} of its {links} NVLinks are up"
             if up and usually_whole:
-                reason += ", and all of most other GPUs'"
+                reason += ", although most other GPUs have all their links up"
                 yield Finding(device, Verdict.FAIL, reason, topic="NVLinks down")
             elif up or usually_whole:
                 yield Finding(device, Verdict.SUSPECT, reason, software=True, topic="NVLinks down")

@@ -72,5 +72,5 @@ def _converted(limit: float | str | None, unit: str) -> float:
     # Beside a unit such as Gbit/s, 100G may mean 100 of it, or 100 billion.
     prefixed = typed.scale != 1 and unit.startswith(tuple("kKMGTP"))
     if unit and (typed.kind or prefixed):
-        raise ValueError(f"the figures are in {unit}, so write it as a plain number of {unit}")
+        raise ValueError(f"the results are in {unit}, so write it as a plain number of {unit}")
     return number * typed.scale

@@ -71,20 +71,26 @@ def _clock(row: Any) -> Criterion:
         return found
     if capped and row["share_of_power_limit"] < _AT_POWER_LIMIT:
         drawn = f"{row['share_of_power_limit']:.0%} of its power limit"
-        return to_fix(Verdict.INCONCLUSIVE, f"capped for power although it drew only {drawn}")
+        return to_fix(
+            Verdict.INCONCLUSIVE, f"and its power cap was active although it drew only {drawn}"
+        )
     if clock >= limit:
         return found
     if capped and row["power_limit"] < row["power_default_limit"]:
-        return to_fix(Verdict.SUSPECT, "held back by a lowered power limit")
+        return to_fix(Verdict.SUSPECT, "because its power limit is lowered")
     if row["clocks_set"] > 0.5:
         verdict = Verdict.SUSPECT if clock >= lowest else Verdict.INCONCLUSIVE
-        return to_fix(verdict, "since its clocks are set lower")
+        return to_fix(verdict, "because its clocks are set lower")
     if unproven and clock < lowest:
-        return to_fix(Verdict.INCONCLUSIVE, "but its clock was never read on a sound one")
+        return to_fix(Verdict.INCONCLUSIVE, "but the normal clock of this model is not known")
     if unproven and pd.isna(row["power_cap"]):  # as on an MI250
-        return to_fix(Verdict.NOT_JUDGED, "and it does not tell whether its power limit is why")
+        return to_fix(
+            Verdict.NOT_JUDGED, "and it does not report whether its power limit is the cause"
+        )
     if clock >= lowest:
-        return to_fix(Verdict.INCONCLUSIVE, "and not for its power limit. Its clock may be locked")
+        return to_fix(
+            Verdict.INCONCLUSIVE, "and its power limit is not the cause. Its clock may be locked"
+        )
     return found._replace(verdict=Verdict.FAIL, reason=f"{ran}, so its clock is stuck low")
 
 
@@ -93,7 +99,9 @@ def _power_limit(row: Any) -> Criterion:
     found = Criterion("power_limit", Verdict.PASS, limit, default, "W")
     if limit >= default:
         return found
-    reason = f"its power limit is {quantity(limit, 'W')}, and its default {quantity(default, 'W')}"
+    reason = (
+        f"its power limit is {quantity(limit, 'W')}, but its default is {quantity(default, 'W')}"
+    )
     return found._replace(verdict=Verdict.SUSPECT, reason=reason, software=True)
 
 
@@ -101,7 +109,7 @@ def _link(row: Any) -> Criterion:
     """A transfer's share is of its link as it was, so a link that trained down would pass."""
     if row["link"] == row["link_max"]:
         return Criterion("link", Verdict.PASS, reason=row["link"])
-    reason = f"its link ran as {row['link']}, and can be {row['link_max']}. Check its slot"
+    reason = f"its link ran as {row['link']}, but it supports {row['link_max']}. Check its slot"
     return Criterion("link", Verdict.INCONCLUSIVE, reason=reason, software=True)
 
 

@@ -61,4 +61,4 @@ def _odd_ones(part: str, values: "pd.Series[str]") -> Iterator[tuple[str, str]]:
     for usual, count in Counter(values).most_common(1):
         if 2 * count > len(values):
             for host, own in values[values != usual].items():
-                yield str(host), display.aside(part, f"{own}, against {usual}")
+                yield str(host), display.aside(part, f"{own} instead of {usual}")

@@ -157,7 +157,7 @@ class _Judge:
             reason = f"as a sender, it was slow in one repeat: {self._slow(once, bounds)}"
             return check._replace(verdict=Verdict.SUSPECT, reason=reason)
         if (fault := self._port_faults[place]).text:
-            reason = f"its {self._matrix.metric}{self._where} is sound, but its port is not"
+            reason = f"its {self._matrix.metric}{self._where} is sound, but its port has a problem"
             return check._replace(verdict=Verdict.SUSPECT, reason=reason, cause=fault)
         return check
 
@@ -177,8 +177,8 @@ class _Judge:
         if self._live.sum() >= self._rules.min_peers:
             return check
         reason = (
-            f"{self._matrix.metric}{self._where} has too few nodes, no floor and no port's rate to "
-            f"go by. Add a floor, or measure {self._rules.min_peers} or more nodes"
+            f"{self._matrix.metric}{self._where} has too few nodes, no floor and no known port "
+            f"rate. Add a floor, or measure {self._rules.min_peers} or more nodes"
         )
         return check._replace(verdict=Verdict.NOT_JUDGED, reason=reason)
 
@@ -202,7 +202,7 @@ class _Judge:
         if len(fast := self._pairs[self._pairs["speed"] > self._too_fast]):
             speed = fast["speed"].median()
             side = "below the floor" if self._lower else "above the limit"
-            reason = f"{self._value(speed)} is {side} of {self._shown(self._too_fast)}"
+            reason = f"{self._value(speed)}, which is {side} of {self._shown(self._too_fast)}"
             yield self._path(Block(fast), speed, Verdict.FAIL, reason, "")
 
     def _slow_paths(self, rest: pd.DataFrame, sound: pd.DataFrame) -> Iterator[Check]:
@@ -215,7 +215,7 @@ class _Judge:
             sure = sure | (slow["speed"] < self._floor)
         # If most retests were sound, the slow pairs that had none probably are too.
         if len(self._recovered) > slow["alone"].sum() and (~slow["alone"]).any():
-            doubt = ", but they were not measured alone, where most others were sound"
+            doubt = ", but they were not retested alone, and most retested pairs were sound"
             yield self._slow_path(Block(slow[~slow["alone"]]), Verdict.SUSPECT, doubt)
             slow = slow[slow["alone"]]
         one_way = pair_rule.reversed_in(slow, sound) & ~(slow["speed"] < self._floor)
@@ -252,7 +252,7 @@ class _Judge:
             return []
         hosts = display.host_list(self._names[np.unique(rows[list(ROLES)])])
         return [
-            f"Slow beside other pairs but sound alone, as when they share an uplink: "
+            "Slow while other pairs send, but sound alone. They may share an uplink: "
             f"{display.plural(len(rows), 'pair')} of {display.one_line(hosts)}{self._where}."
         ]
 
@@ -272,7 +272,7 @@ class _Judge:
         cause = self._cause(ends, topic) if has_cause else Cause()
         if block.inside is not None and cause.text:
             senders, receivers, ends = block.inside, np.setdiff1d(ends, block.inside), block.inside
-            cause = Cause("an uplink", "an uplink, as these nodes are sound among themselves")
+            cause = Cause("an uplink", "an uplink, because these nodes are sound with each other")
         sender, peer = (display.host_list(self._names[x]) for x in (senders, receivers))
         check = self._check(senders[0], speed, verdict, reason, self._found.path)
         result = check.result._replace(
@@ -285,7 +285,7 @@ class _Judge:
         found = [(self._names[x], self._causes[x]) for x in hosts if self._causes[x].text]
         if not found:
             read = any(self._ports[x].used.port for x in hosts)
-            text = "none shows at the ports" if read else "none shows, as no port was read"
+            text = "none found at the ports" if read else "unknown, because no port was read"
             return Cause(topic, text)
         texts = [x.text if len(hosts) == 1 else f"on {host}, {x.text}" for host, x in found]
         return Cause(found[0][1].topic, "; ".join(texts[:3]))
@@ -298,16 +298,17 @@ class _Judge:
         return float(fleet_rule.worse(value, reference, self._lower))
 
     def _value(self, speed: float) -> str:
-        return f"{self._matrix.metric} of {self._shown(speed)}{self._where}"
+        return f"{self._matrix.metric}{self._where} is {self._shown(speed)}"
 
     def _slow(self, speed: float, bounds: Bounds) -> str:
         what = self._value(speed)
         if speed < self._floor:
             side = "above the limit" if self._lower else "below the floor"
-            return f"{what} is {side} of {self._shown(self._floor)}"
+            return f"{what}, which is {side} of {self._shown(self._floor)}"
         return (
-            f"{what} is {self._worse(speed, bounds):.1%} worse than the reference, "
-            f"{self._shown(bounds.reference)} (the limit is {self._worse(bounds.fail, bounds):.1%})"
+            f"{what}, which is {self._worse(speed, bounds):.1%} worse than the reference of "
+            f"{self._shown(bounds.reference)} (the limit is "
+            f"{self._worse(bounds.fail, bounds):.1%})"
         )
 
     def _check(

@@ -82,7 +82,7 @@ def _judge(parts: pd.DataFrame, virtual: bool, rules: Accept) -> Criterion:
     limit = 1 - (_SHARED_CORE_LOSS if virtual else rules.fail_deviation)
     found = Criterion("parts", Verdict.PASS, worst["share"], limit, "1", worst["label"])
     if worst["share"] >= 1 - rules.fail_deviation:
-        return found._replace(reason="the slowest one's share of its peers' speed")
+        return found._replace(reason="the speed of the slowest part, relative to the others")
     if worst["share"] >= limit:
         reason = "its parts differ in speed, but in a virtual machine other guests may be the cause"
         return found._replace(verdict=Verdict.NOT_JUDGED, reason=reason)

@@ -30,7 +30,7 @@ def find(hosts: list[HostPort], with_errors: bool = True) -> list[Cause]:
         elif port.rate == 0:
             causes.append(Cause("a port that is down", f"{port.port} was down"))
         elif port.rate < usual:
-            rates_shown = f"{in_bits(port.rate)} against {in_bits(usual)}"
+            rates_shown = f"{in_bits(port.rate)} instead of {in_bits(usual)}"
             topic = "a link at a lower rate"
             causes.append(Cause(topic, f"{topic} ({port.port} at {rates_shown})"))
         for count, noun in ((port.flaps, "link flap"), (port.errors * with_errors, "port error")):
@@ -65,7 +65,7 @@ def against_rate(best: float, matrix: Matrix, hosts: list[HostPort]) -> Judgemen
     reason = (
         f"is at best {display.quantity(best, 'B/s')}, which is {best / usual.rate:.1%} of the "
         f"ports' {in_bits(usual.rate)}. Check MPI's transport and the adapters' PCIe links, or "
-        "state what you expect in a floor"
+        "add a floor with the rate that you expect"
     )
     # Two ports may share one PCIe link, which then allows no more than one of them does.
     enough = best >= _LEAST_SHARE * expected or best >= _SOUND_SHARE * expected / usual.rails
@@ -90,5 +90,5 @@ def untested(hosts: Iterable[tuple[str, HostPort]]) -> list[str]:
 def _fallback(host: HostPort) -> Cause:
     assert host.bypassed
     state = "was down" if host.bypassed.rate == 0 else "is there for RDMA"
-    topic = "a fall back to TCP"
+    topic = "a fallback to TCP"
     return Cause(topic, f"{topic} (over {host.used.port}, while {host.bypassed.port} {state})")

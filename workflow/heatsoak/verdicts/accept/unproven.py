@@ -11,8 +11,8 @@ from heatsoak.tables.frames import DEVICE, Tables, asked
 from heatsoak.tables.gpu_models import UNPROVEN_VENDORS
 
 DOUBT = (
-    "heatsoak's loads have never run on this vendor's GPUs, and no second device of its model "
-    "got this right, so the software may be at fault"
+    "heatsoak's loads have never run on this vendor's GPUs. No second device of this model "
+    "got a correct result, so the software may be at fault"
 )
 _WORK = ["model", "work", "heatsoak"]
 _COLUMNS = [*DEVICE, "model", "vendor", "case", "heatsoak", "workload", "status", "record"]

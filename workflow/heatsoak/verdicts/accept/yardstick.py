@@ -112,6 +112,6 @@ def judge(value: float, own: Yardstick, shown: str, rules: Accept) -> Judgement:
     if own.slow_clocks:
         return Judgement(Verdict.INCONCLUSIVE, f"{reason}, but its clocks were low", software=True)
     if value * (1 + 2 * own.error) >= limit:
-        doubt = "but its clock is not known well enough to be sure. Measure for longer"
+        doubt = "but its mean clock is too uncertain. Measure for longer"
         return Judgement(Verdict.INCONCLUSIVE, f"{reason}, {doubt}")
     return Judgement(Verdict.FAIL, reason)

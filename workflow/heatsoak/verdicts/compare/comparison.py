@@ -132,7 +132,8 @@ class Comparison:
                 who = listed(point.suspect_devices, most=6)
                 yield (
                     "suspect",
-                    f"Measure again, since it may be drift or noise: {name(point)} on {who}.",
+                    f"Measure again, because the loss may be drift or noise: {name(point)} on "
+                    f"{who}.",
                 )
         if unpaired := [name(point) for point in self.matched if not point.paired]:
             what = display.listing(unpaired)
@@ -245,12 +246,13 @@ def check_alike(was: DeviceRepeats, now: DeviceRepeats) -> None:
     """Refuse two results of one metric that have different units or directions."""
     if was.unit and now.unit and unit_key(was.unit) != unit_key(now.unit):
         raise HeatsoakError(
-            f"{name(now)} is in {was.unit} before and in {now.unit} after; give both one unit"
+            f"{name(now)} is in {was.unit} before and in {now.unit} after; use the same unit "
+            "in both"
         )
     if was.better != now.better:
         raise HeatsoakError(
-            f"{name(now)} is better when {was.better} before and when {now.better} after; "
-            "give both one direction"
+            f"{name(now)} is better when {was.better} before and when {now.better} after; use "
+            "the same direction in both"
         )
 
 

@@ -31,10 +31,10 @@ class _Reason(Enum):
     BLANK = "the second campaign has no value above zero on {}", True
     LOADED_BEFORE = "the first campaign ran under foreign load on {}; measure it again", True
     LOADED_AFTER = "the second campaign ran under foreign load on {}; measure it again", True
-    WORSE = "it got worse on {}, where a value of zero or less allows no ratio", True
-    NO_RATIO = "it is no worse on {}, where a value of zero or less allows no ratio", False
+    WORSE = "it got worse on {}; there is no ratio, because a value is zero or less", True
+    NO_RATIO = "it is no worse on {}; there is no ratio, because a value is zero or less", False
     NEW = "the first campaign lacks it on {}", False
-    ELSEWHERE = "the second campaign's jobs were given other nodes than that of {}", False
+    ELSEWHERE = "Slurm gave the second campaign other nodes, so it lacks {}", False
 
 
 class UnmatchedFinder:

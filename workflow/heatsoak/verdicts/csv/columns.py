@@ -42,7 +42,9 @@ def roles(options: Iterable[str], further: Iterable[str] = ()) -> Roles:
         if not name:
             raise HeatsoakError(f"--column {option}: write it as ROLE=NAME, like host=node")
         if role not in known:
-            raise HeatsoakError(f"--column {option}: '{role}' is no role; {suggest(role, known)}")
+            raise HeatsoakError(
+                f"--column {option}: '{role}' is not a role; {suggest(role, known)}"
+            )
         found.setdefault(role, []).append(reader.key(name))
     return found
 

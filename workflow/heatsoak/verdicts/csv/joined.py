@@ -66,8 +66,8 @@ def _dates(file: reader.CsvFile, name: str) -> "pd.Series[pd.Timestamp]":
     if (unread := dates.isna() & (cells != "")).any():
         raise file.error(
             line := cells.index[unread][0],
-            f"{name} '{display.one_line(cells[line], 40)}' is no date like 2026-03-01 or "
-            f"2026-03-01T12:00; write it so, or pass --column ignore={name}",
+            f"{name} '{display.one_line(cells[line], 40)}' is not a date like 2026-03-01 or "
+            f"2026-03-01T12:00; write it in that form, or pass --column ignore={name}",
         )
     return dates
 

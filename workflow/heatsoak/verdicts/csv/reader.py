@@ -121,7 +121,9 @@ def _rows(
         for row in reader:
             cells, end = [*map(str.strip, row)], start + reader.line_num
             if end > line and "".join(row).partition("\n")[2].count(separator) >= width - 1:
-                raise csv.Error("a quote opens here and takes in the next rows; close or remove it")
+                raise csv.Error(
+                    "a quote opens here and is not closed in this row; close or remove it"
+                )
             if any(cells[width:]):
                 raise csv.Error(
                     "the row has more cells than the header; put quotes around a value that "
@@ -130,7 +132,9 @@ def _rows(
             text = "".join(cells)
             alone = len(cells) - cells.count("") == 1
             if alone and any(text.count(other) >= min(width, 4) - 1 for other in _SEPARATORS):
-                raise csv.Error(f"the header has {separator!r} between cells, and this row not")
+                raise csv.Error(
+                    f"the header has {separator!r} between cells, but this row does not"
+                )
             if alone and (" " in text or text.startswith("#")):  # one word may be a host
                 log.warning("%s:%s: left out the remark '%s'", path, line, display.one_line(text))
             elif text:
@@ -163,7 +167,8 @@ def _header(lines: io.StringIO, path: Path, required: Sequence[str]) -> tuple[in
             closest = max(closest, [name for name in required if name in header], key=len)
     lacking = display.listing(name for name in required if name not in closest)
     raise HeatsoakError(
-        f"{path} is no CSV file of measurements: its header lacks {lacking}. It needs the columns "
-        f"{display.listing(required)}. Name a file's own columns like --column host=node --column "
-        "value=perf. Save a workbook as CSV, and give logs to `heatsoak import`"
+        f"{path} is not a CSV file of measurements: its header lacks {lacking}. It needs the "
+        f"columns {display.listing(required)}. Name a file's own columns like --column "
+        "host=node --column value=perf. Save a workbook as CSV, and give logs to `heatsoak "
+        "import`"
     )

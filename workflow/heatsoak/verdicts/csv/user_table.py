@@ -116,7 +116,7 @@ def _with_directions(
     if not any(way for _, way in found):
         raise file.error(rows["line"][0], _ask_for_direction(rows["title"][0]))
     for unknown in directions.keys() - set(map(key, firsts["title"])):
-        log.warning("--better names %s, which is no metric of %s.", unknown, file.path)
+        log.warning("--better names %s, which is not a metric of %s.", unknown, file.path)
     rows[["unit", "better"]] = np.array(found)[rows.groupby(keys, sort=False).ngroup()]
     return rows.assign(judged=rows["better"] != "").drop(columns="title")
 
