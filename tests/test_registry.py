@@ -103,11 +103,11 @@ def test_an_installed_package_needs_no_entry_in_the_config(read, tmp_path, monke
         ("import random", "raise SystemExit(0)", ":1: SystemExit"),
         ('name = "sort"', 'name = "gemm"', ":7: heatsoak already has a workload named 'gemm'"),
         ('name = "sort"', 'name = "together"', ":7: heatsoak already has a workload named"),
-        ('name = "sort"', 'name = "Sort"', ":7: 'Sort' is no name"),
+        ('name = "sort"', 'name = "Sort"', ":7: 'Sort' is not a valid name"),
         ('name = "sort"', "", ":7: Sort needs a name"),
         ("def check", "def verify", ":7: Sort lacks the method check"),
         ("def work_per_step", "def work_per_steps", ":7: Sort lacks the method work_per_step"),
-        ('"values/s"', '"ms"', ":8: the figure is work per second"),
+        ('"values/s"', '"ms"', ":8: the result is work per second"),
         ("size: api", 'api_token: str = ""\n    size: api', ":7: the name 'api_token' marks a"),
         (
             "size: api",

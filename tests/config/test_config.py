@@ -169,7 +169,7 @@ BLOCK = "campaign: c\nexperiments:\n  e:\n    workload: gemm\n"
         (BLOCK + "slurm: {time_limit: 120}", ":5: slurm.time_limit: '120' needs a unit"),
         (BLOCK + "    size: 4GiB", ":5: experiments.e.size: '4GiB' has a unit"),
         (BLOCK + "    size: 64..8", ":5: experiments.e.size: a range doubles"),
-        (BLOCK + "    threads: 1..all", ":5: experiments.e.threads: a range ends at a number"),
+        (BLOCK + "    threads: 1..all", ":5: experiments.e.threads: a range must end at a number"),
         (BLOCK + "targets: {t: {gpu_type: h100}}", ":5: targets.t.gpu_type: needs `gpus:`"),
         (BLOCK + "    size: [[1]]", ":5: experiments.e.size: expected a value"),
         (BLOCK + "    dtype: fp46", ":5: experiments.e.dtype: unknown value 'fp46'; did you mean"),
@@ -217,10 +217,13 @@ BLOCK = "campaign: c\nexperiments:\n  e:\n    workload: gemm\n"
             BLOCK + "targets:\n  t:\n    gpu: 4",
             ":7: targets.t.gpu: unknown key; did you mean 'gpus'",
         ),
-        (BLOCK + "targets:\n  t:\n    nodes: n[1-", ":7: targets.t.nodes: 'n[1-' is no host list"),
+        (
+            BLOCK + "targets:\n  t:\n    nodes: n[1-",
+            ":7: targets.t.nodes: 'n[1-' is not a host list",
+        ),
         (
             BLOCK + "targets:\n  t:\n    nodes: n[1-99999999]",
-            ":7: targets.t.nodes: 'n[1-99999999]' names over",
+            ":7: targets.t.nodes: 'n[1-99999999]' names more than",
         ),
         (BLOCK + "targets:\n  t:\n    memory: 4000", ":7: targets.t.memory: '4000' needs a unit"),
         (
@@ -289,7 +292,7 @@ def test_too_many_points_are_refused_before_any_is_made(read):
 
 def test_aliases_that_multiply_are_refused(read):
     lines = ["x-0: &a0 [1]", *(f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 10}]" for n in range(1, 30))]
-    with pytest.raises(HeatsoakError, match="holds over"):
+    with pytest.raises(HeatsoakError, match="has more than"):
         read("\n".join(lines))
 
 

@@ -69,7 +69,7 @@ def test_damage_that_keeps_size_and_time_is_found(campaign, path):
 def test_a_record_under_another_run_s_name_does_not_count(campaign, path):
     records.write(path, replace(RECORD, point="q-1"))
     assert campaign.unfinished() == 1
-    assert "does not hold the run" in next(campaign.newest_records()).outcomes[0].reason
+    assert "contains another run" in next(campaign.newest_records()).outcomes[0].reason
 
 
 def test_a_taken_name_is_never_overwritten(campaign, path):

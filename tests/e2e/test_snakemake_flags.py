@@ -11,7 +11,7 @@ def test_only_a_real_run_changes_anything(tmp_path):
     assert "campaign: 570.10" in project.snakemake("-F", "--dag", "--config", "campaign=570.10")
     assert "report.html" in project.snakemake("--forceall", "--summary")
     assert "in a good condition" in project.snakemake("--lint")
-    assert "drop --no-hooks" in project.snakemake("--forceall", "--no-hooks", ok=False)
+    assert "remove --no-hooks" in project.snakemake("--forceall", "--no-hooks", ok=False)
     project.snakemake("--report", "workflow.html")
     assert (project.folder / "workflow.html").exists()
     assert (project.results() / "manifest.json").read_bytes() == manifest

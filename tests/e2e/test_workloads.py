@@ -59,7 +59,7 @@ def test_optional_does_not_excuse_a_named_node_that_lacks_its_gpus(entry, monkey
     with open_runner(0.1, idle_baseline=False) as runner:
         record = runner.measure(replace(task, point=replace(task.point, node="n1", gpus=2)))
     assert [(each.status, each.reason) for each in record.outcomes] == 2 * [
-        ("failed", "the node shows 0 of the 2 GPUs that its target states")
+        ("failed", "the node shows 0 of the 2 GPUs that its target asks for")
     ]
 
 

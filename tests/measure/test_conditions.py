@@ -167,7 +167,7 @@ def test_no_run_is_made_under_a_limit_that_could_not_be_restored(measure, contro
             controls.write("forbidden")
 
     measure(power_limit="400W", during=forbid)
-    assert unmet(*measure(), "could not be put back to 700")
+    assert unmet(*measure(), "could not be restored to 700")
     (controls.folder / "forbidden").unlink()
     (record,) = measure()
     assert (record.outcomes[0].status, controls.watts) == ("ok", [700] * 3)

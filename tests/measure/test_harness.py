@@ -195,7 +195,7 @@ def test_a_timer_that_runs_ahead_of_the_wall_fails_the_run():
     load = Sleeper()
     load.run = lambda steps: 5.0
     (outcome,) = measure(load).outcomes
-    assert (outcome.status, "on the wall" in outcome.reason) == ("failed", True)
+    assert (outcome.status, "by the wall clock" in outcome.reason) == ("failed", True)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_a_rank_that_hangs_is_named_and_one_that_fails_holds_none_up():
             launcher.terminate()
     assert launcher.returncode
     assert not output
-    assert f"not_measured: rank 1 on {os.uname().nodename} gave no sign of life for 4 s" in errors
+    assert f"not_measured: rank 1 on {os.uname().nodename} did not answer for 4 s" in errors
 
 
 CONFIG = """

@@ -42,7 +42,7 @@ def test_a_run_that_was_suspended_is_no_result(runner, monkeypatch):
 
     monkeypatch.setattr(runner, "on_progress", pause)
     (outcome,) = measure(runner, duration="60s").outcomes
-    assert (outcome.status, outcome.reason) == ("not_measured", "it was suspended in mid-run")
+    assert (outcome.status, outcome.reason) == ("not_measured", "it was suspended during the run")
 
 
 def sense(runner, monkeypatch, **readings):

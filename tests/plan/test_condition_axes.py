@@ -67,7 +67,7 @@ def test_a_job_holds_no_secret():
     [
         ("device: gpu, gpu_clock: 1410", "write it like 1410MHz"),
         ("device: gpu, power_limit: 80%", "write it like 400W"),
-        ("device: gpu, power_limit: -400W", "is no power limit"),
+        ("device: gpu, power_limit: -400W", "is not a power limit"),
         ("device: gpu, power_limit: 200W..800W", "list the values"),
         ("device: gpu, power_limit: []", "the list is empty"),
         ("power_limit: 400W", "add `device: gpu`"),

@@ -36,7 +36,9 @@ def test_redo_takes_host_lists_experiments_and_skipped(read):
     assert pending(read(optional, redo=["skipped", "n1"])) == [("n1", 2), ("n3", 2)]
     assert len(pending(read(optional, redo="e"))) == 3
     assert pending(read(FLEET)) == [("n3", 2)], "a skip does not satisfy a required experiment"
-    with pytest.raises(HeatsoakError, match="'skiped' is no experiment or host here; did you mean"):
+    with pytest.raises(
+        HeatsoakError, match="'skiped' is not an experiment or a host of this config; did you mean"
+    ):
         read(optional, redo="skiped")
 
 

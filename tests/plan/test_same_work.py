@@ -114,7 +114,7 @@ def test_a_local_plan_knows_of_a_new_driver_beforehand(read, monkeypatch, caplog
     monkeypatch.setattr(planner, "software", lambda: now)
     with caplog.at_level(logging.WARNING):
         assert pending(read(GEMM)) == []
-    assert "2 finished run(s) predate" in caplog.text
+    assert "2 finished run(s) used older software" in caplog.text
     assert "the driver went from 570.1 to 580.2" in caplog.text
     assert len(pending(read(GEMM.replace("2", "3")))) == 3
 

@@ -205,7 +205,7 @@ def test_a_job_whose_tables_cannot_be_made_leaves_an_empty_file(tmp_path, caplog
     campaign.job_path(job, ".json").write_text("{")
     job_tables.write(campaign, job)
     assert campaign.job_path(job, ".tables").read_bytes() == b""
-    assert "left to the report" in caplog.text
+    assert "the report will make them" in caplog.text
     assert list(gather(campaign).runs["status"]) == 8 * ["ok"]
 
 

@@ -75,7 +75,7 @@ def test_full_load_is_the_same_work_as_before():
 
 @pytest.mark.parametrize("typed", ["0", "50", "101%", "50W"])
 def test_a_level_is_a_share(typed):
-    with pytest.raises(ValueError, match="is no level"):
+    with pytest.raises(ValueError, match="is not a level"):
         Burn(level=typed)
 
 

@@ -52,4 +52,4 @@ def test_a_folder_that_is_no_environment_fails_the_run(measure):
     Path("plain").mkdir()
     (record,) = measure(workload="command", run="true", conda="plain")
     assert record.outcomes[0].status == "failed"
-    assert "plain is no conda environment" in record.outcomes[0].reason
+    assert "plain is not a conda environment" in record.outcomes[0].reason

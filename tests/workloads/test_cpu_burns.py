@@ -151,5 +151,5 @@ def test_a_type_that_falls_short_loses_to_a_hotter_one():
 def test_memory_is_a_share():
     assert Burn(memory="90 %") == Burn(memory=0.9)
     for value in (90, "4GiB", "-1%", "100%"):
-        with pytest.raises(ValidationError, match="no share of the free memory"):
+        with pytest.raises(ValidationError, match="not a share of the free memory"):
             Burn(memory=value)

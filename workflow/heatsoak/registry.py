@@ -58,7 +58,9 @@ class Registry(dict[str, Any]):
     def register(self, name: str, target: Any) -> None:
         """For the decorators of `heatsoak.api`. It takes effect when its plug-in is loaded."""
         if not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
-            raise HeatsoakError(f"'{name}' is no name; use lower-case letters, digits, _ and -")
+            raise HeatsoakError(
+                f"'{name}' is not a valid name; use lower-case letters, digits, _ and -"
+            )
         caller = traceback.extract_stack(limit=3)[0]
         _registered.append(_Entry(self, name, target, f"{caller.filename}:{caller.lineno}"))
 

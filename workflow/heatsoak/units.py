@@ -57,7 +57,9 @@ def read_limit(value: object) -> tuple[float, Unit]:
     """The number and the unit of text such as '50 TFLOP/s'."""
     match = re.fullmatch(r"(.*?[\d.])\s*([^\d.\s]*)", str(value).strip())
     if not match or not (unit := read_unit(match[2])):
-        raise ValueError(f"'{value}' is not a figure; write it like 50 TFLOP/s, 3.9 TB/s or 10 ms")
+        raise ValueError(
+            f"'{value}' is not a value with a unit; write it like 50 TFLOP/s, 3.9 TB/s or 10 ms"
+        )
     return float(_plain(match[1])), unit
 
 

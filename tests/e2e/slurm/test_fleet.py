@@ -66,7 +66,7 @@ def test_every_node_gets_one_allocation_as_configured(site):
 
     assert set(project.troubles().items()) == {
         *((("cpu2", n), "node cpu2 is idle+drain (a bad fan)") for n in (1, 2)),
-        *((("cpu9", n), "Slurm knows no node cpu9") for n in (1, 2)),
+        *((("cpu9", n), "Slurm has no node cpu9") for n in (1, 2)),
     }
     runs = project.table("runs").query("status == 'ok'")
     assert runs.groupby(["target", "host"]).size().to_dict() == {

@@ -83,7 +83,7 @@ def test_jobs_that_never_measure(site):
     assert "dropped from the queue: node cpu2 is allocated+drain (a bad fan)" in why["drained"]
     assert "heatsoak was upgraded or edited after planning" in why["upgraded"]
     assert "Slurm would never start it (PartitionNodeLimit)" in why["narrow"]
-    assert why["short"] == "node gpu2 has 2 of the 4 GPUs that its target states"
+    assert why["short"] == "node gpu2 has 2 of the 4 GPUs that its target asks for"
     assert "was refused: Memory specification can not be satisfied" in why["greedy"]
     assert "gres:gpu:fake:2" in [job.get("TresPerNode") for job in site.jobs()]
     # Nothing has changed but the node, and the same runs are asked for again.
@@ -114,7 +114,10 @@ def test_ctrl_c_cancels_jobs_and_those_of_a_killed_snakemake_count(site):
     assert "it is meant for Slurm" in project.snakemake(ok=False)
     assert project.records() == made, "a job that still runs must not be filed as killed"
     with project.running(*SLURM) as snakemake:
-        wait_for(lambda: "Waiting for 2 job(s) of an earlier run" in snakemake.said(), "a message")
+        wait_for(
+            lambda: "Waiting for 2 job(s) from an earlier snakemake" in snakemake.said(),
+            "a message",
+        )
         project.release()
         site.run("scancel", busy)
         snakemake.finish(ok=True)

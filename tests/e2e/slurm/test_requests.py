@@ -50,7 +50,7 @@ def plan(tmp_path, monkeypatch):
 )
 def test_gpus_are_counted(plan, gres, count):
     obstacle = plan("gpus: 8", {"gres": gres}).manifest.points[0].obstacle
-    assert obstacle == f"node n1 has {count} of the 8 GPUs that its target states"
+    assert obstacle == f"node n1 has {count} of the 8 GPUs that its target asks for"
 
 
 def test_a_type_of_gpu_is_counted_asked_for_and_part_of_the_id(plan):
@@ -154,8 +154,8 @@ def test_further_flags_reach_sbatch_and_those_that_may_change_a_result_make_new_
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("-p gpu", "is no long flag"),
-        ("--nice 5", "is no long flag"),
+        ("-p gpu", "is not a long flag"),
+        ("--nice 5", "is not a long flag"),
         ("--part=gpu", "set `partition:` instead"),
         ("--gres=nvme:1,gpu:2", "set `gpus:` instead"),
         ("--exclusive=user", "remove it"),

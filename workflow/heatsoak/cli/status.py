@@ -49,7 +49,7 @@ def command(
     if beat:
         print(f"Snakemake is running on {beat.host}, as process {beat.pid}.")
     elif queue is None:
-        print("Snakemake is not running. Jobs that are shown as unfinished may still be live.")
+        print("Snakemake is not running. Jobs that are shown as unfinished may still be running.")
     elif progress.live:
         print("Snakemake is not running, but Slurm still has jobs. Run it again for the report.")
     elif progress.made < progress.runs or progress.statuses.keys() & {"failed", "not_measured"}:
@@ -72,7 +72,7 @@ def _find(folder: Path | None) -> "Campaign":
             return Campaign(RESULTS / config.campaign)
     found = [x for x in (folder, RESULTS / folder) if x.is_dir()]
     if not found:
-        raise HeatsoakError(f"{folder} is no folder, and no campaign in {RESULTS}/")
+        raise HeatsoakError(f"{folder} is neither a folder nor a campaign in {RESULTS}/")
     return Campaign(next((x for x in found if (x / "manifest.json").exists()), found[0]))
 
 

@@ -75,7 +75,7 @@ class Floor(Model):
     def from_text(cls, text: str) -> Self:
         """From a command line's 'flops>=50T' or 'time<=10ms'."""
         if not (match := re.fullmatch(r"\s*([^<>=]+?)\s*([<>])=?(.+)", text)):
-            raise ValueError(f"'{text}' is no bound; write it like 'flops>=50T' or 'time<=10ms'")
+            raise ValueError(f"'{text}' is not a floor; write it like 'flops>=50T' or 'time<=10ms'")
         bound = {"min" if match[2] == ">" else "max": _limit(match[3])}
         return cls.model_validate({"metric": match[1], **bound})
 

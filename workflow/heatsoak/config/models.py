@@ -38,15 +38,17 @@ def hosts(pattern: str) -> list[str]:
     # Checked first: ClusterShell would expand a range of any length, and look up an @group.
     spans = re.findall(r"(\d+)-(\d+)(?=[^\[]*\])", pattern)
     if any(int(last) - int(first) > MOST_NODES for first, last in spans):
-        raise ValueError(f"'{pattern}' names over {MOST_NODES:,} hosts")
+        raise ValueError(f"'{pattern}' names more than {MOST_NODES:,} hosts")
     try:
         if not re.fullmatch(r"\w[\w.,\[\] -]*", pattern):
             raise NodeSetException
         names = NodeSet(",".join(pattern.replace(",", " ").split()))
     except NodeSetException as error:
-        raise ValueError(f"'{pattern}' is no host list; write it like nid[001-128],gpu7") from error
+        raise ValueError(
+            f"'{pattern}' is not a host list; write it like nid[001-128],gpu7"
+        ) from error
     if len(names) > MOST_NODES:
-        raise ValueError(f"'{pattern}' names over {MOST_NODES:,} hosts")
+        raise ValueError(f"'{pattern}' names more than {MOST_NODES:,} hosts")
     return list(names)
 
 
@@ -90,7 +92,7 @@ def watts(value: object) -> float:
     if not (
         unit in ("", "w", "kw") and 1 <= (power := number * (1000 if unit == "kw" else 1)) < 1e5
     ):
-        raise ValueError(f"'{value}' is no power limit; write it like 400W")
+        raise ValueError(f"'{value}' is not a power limit; write it like 400W")
     return float(round(power, 3))
 
 
@@ -98,7 +100,7 @@ def hertz(value: object) -> float:
     number, unit = units.split(value, "1410MHz")
     mhz = number * {"mhz": 1, "ghz": 1000}.get(unit, 0)
     if not 10 <= mhz < 100_000 or mhz % 1:
-        raise ValueError(f"'{value}' is no clock in whole MHz; write it like 1410MHz or 2.4GHz")
+        raise ValueError(f"'{value}' is not a clock in whole MHz; write it like 1410MHz or 2.4GHz")
     return int(mhz) * 1e6
 
 

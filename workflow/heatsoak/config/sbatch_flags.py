@@ -30,7 +30,7 @@ _QUEUE_ONLY = (
 
 def checked(flag: str) -> str:
     if not (match := re.fullmatch(r"--([a-z][\w-]*)(?:=(.*))?", flag)):
-        raise ValueError(f"'{flag}' is no long flag; write each as --name or --name=value")
+        raise ValueError(f"'{flag}' is not a long flag; write each as --name or --name=value")
     name, value = match.groups("")
     if name == "gres" and re.search(r"(^|,)(gres[:/])?gpu(:|,|$)", value):
         raise ValueError(f"set `gpus:` instead of {flag}")

@@ -70,7 +70,9 @@ def located(location: Location, model: Any = None) -> Iterator[None]:
         elif kind in ("model_type", "dict_type"):
             message = "expected keys and values here, as in {key: value}"
         elif kind == "string_pattern_mismatch":
-            message = f"'{value:.60}' is no name; use letters, digits and any of _ . , : + -"
+            message = (
+                f"'{value:.60}' is not a valid name; use letters, digits and any of _ . , : + -"
+            )
         elif kind == "bool_parsing":
             message = f"must be true or false, not {value!r:.60}"
         elif kind == "value_error":

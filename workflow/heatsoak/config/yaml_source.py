@@ -50,7 +50,10 @@ def read(path: Path) -> YamlMapping:
         context = f" {error.context} on line {opened.line + 1}" if opened else ""
         hint = "check brackets and quotes, and indent with spaces"
         if (at := text.find("\N{NO-BREAK SPACE}".encode())) >= 0:  # as pasted from a web page
-            hint = f"line {len(text[: at + 1].splitlines())} has a no-break space; type a plain one"
+            hint = (
+                f"line {len(text[: at + 1].splitlines())} has a no-break space; replace it with "
+                "a normal space"
+            )
         problem = f"not valid YAML: {error.problem}{context}; {hint}"
         raise HeatsoakError(f"{path}:{line}: {problem}") from error
     except yaml.reader.ReaderError as error:
@@ -116,9 +119,9 @@ class _Builder:
             build = self._mapping if isinstance(node, yaml.MappingNode) else self._list
             self._built[id(node)] = build(node, depth + 1)
         if (built := self._built.get(id(node))) is None:
-            raise self._error(node, "this contains itself, or is nested too deep")
+            raise self._error(node, "this contains itself, or is nested too deeply")
         if built[1] > MOST_VALUES:
-            raise self._error(node, f"this holds over {MOST_VALUES:,} values")
+            raise self._error(node, f"this has more than {MOST_VALUES:,} values")
         return built
 
     def _list(self, node: yaml.Node, depth: int) -> tuple[YamlList, int]:

@@ -137,7 +137,7 @@ def _undo(path: Path, journal: IO[bytes], abandoned: bool) -> None:
         try:
             found = change.setting.read()
         except Unmet as error:  # as for a GPU that is lost, or that another job has
-            log.warning("%s, so it was not put back; see %s", error, path)
+            log.warning("%s, so it was not restored; see %s", error, path)
             hidden = True
             continue
         # Since a run was killed, a reboot or the administrator may have set another value.
@@ -147,7 +147,7 @@ def _undo(path: Path, journal: IO[bytes], abandoned: bool) -> None:
                 _read_back(change.setting, change.old)
             except Unmet as error:
                 old = "its default" if change.old is None else change.old
-                problems.append(f"{change.setting} could not be put back to {old} ({error})")
+                problems.append(f"{change.setting} could not be restored to {old} ({error})")
     if problems:
         raise Unmet(f"{problems[0]}; ask the administrator to do so, and then remove {path}")
     if not hidden:

@@ -59,7 +59,7 @@ def packages(prefix: Path) -> Files:
 def activated(prefix: Path, variables: Mapping[str, str]) -> dict[str, str]:
     """These variables as `conda activate` leaves them."""
     if not (prefix / "conda-meta").is_dir():
-        raise HeatsoakError(f"{prefix} is no conda environment")
+        raise HeatsoakError(f"{prefix} is not a conda environment")
     given = {**variables, "PATH": search_path(prefix), "CONDA_PREFIX": str(prefix.absolute())}
     for path in sorted(prefix.glob("etc/conda/env_vars.d/*")):
         given |= json.loads(path.read_bytes())

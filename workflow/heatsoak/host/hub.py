@@ -53,8 +53,9 @@ def listening(callers: int, *, other_nodes: bool) -> Iterator[Hub]:
     files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     if callers + _OTHER_FILES > most:
         raise Unavailable(
-            f"{callers:,} ranks need as many open files on {hostname()}, whose limit is {most:,} "
-            "(ulimit -Hn); have it raised, or use fewer ranks on each node"
+            f"{callers:,} ranks need as many open files on {hostname()}, whose limit is "
+            f"{most:,} (ulimit -Hn); ask the administrator to raise it, or use fewer ranks on "
+            "each node"
         )
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, min(most, callers + 1024)), most))
     address = ("" if other_nodes else _LOOPBACK, 0)

@@ -19,7 +19,7 @@ def lines(record: Record) -> Iterator[str]:
         yield from (f"  {row.domain}: {row.reason}" for row in domains if row.reason)
         yield from (f"  {row.domain}: {row.note}" for row in meters.contradicted(record.phases[0]))
     if total.energy is None:
-        yield f"  total: no energy figure: {total.reason}"
+        yield (f"  total: no energy result: {total.reason}")
     else:
         yield f"  total = {total.scope}"
     yield (

@@ -99,7 +99,7 @@ class Settings:
         except Unmet as error:
             advice = f"Ask the administrator {_ASK[key]}. Name such a command in `site_commands`"
             if not isinstance(error, Forbidden):
-                advice = "Choose another value, or ask the administrator why it is not taken"
+                advice = "Choose another value, or ask the administrator why this one is refused"
             asked = _shown(key, self._wanted[key])
             raise Unmet(f"{key} {asked} was not set: {error}. {advice}") from error
 
@@ -252,7 +252,7 @@ def _seen_by_processes(point: Point, facts: Facts) -> Iterator[str]:
             elif "CUDA_VISIBLE_DEVICES" in own and (seen := nvidia.visible(os.environ | own)):
                 yield from seen
             else:
-                raise Unmet("its `env` leaves open which GPUs it sees")
+                raise Unmet("its `env` does not say clearly which GPUs it uses")
 
 
 def _sampled(trace: Trace, devices: list[str], quantity: str, window: Phase) -> dict[str, float]:

@@ -197,8 +197,8 @@ class _Round:
                     result.own_phases = [self._phase(x.name, x.start, x.end) for x in load.phases()]
             if throttled and outcome.figures:
                 outcome.withdraw(
-                    "a cgroup's CPU quota held it back, so it did not have all its CPUs; raise "
-                    "the quota, or use fewer threads"
+                    "a cgroup's CPU quota slowed the run, so it could not use all its CPUs; "
+                    "raise the quota, or use fewer threads"
                 )
         except (Exception, SystemExit) as error:  # a plug-in may call sys.exit
             fail(outcome, error, self._options.optional)

@@ -16,8 +16,8 @@ class Ending(StrEnum):
     STOPPED = "stopped"
     DIED = "died"
     NEVER_STARTED = "never started"
-    STUCK_JOINING = "did not get through MPI's start"
-    LOST_TOUCH = "lost touch with another"
+    STUCK_JOINING = "did not finish starting MPI"
+    LOST_TOUCH = "lost contact with another rank"
     TERMINATED = "was sent SIGTERM"
     FINISHED = ""
 

@@ -232,7 +232,7 @@ class Ranks:
             self._beat()
             for rank, heard in self._heard.items():
                 if time.monotonic() - heard > self._silence_s:
-                    silence = f"{self._name(rank)} gave no sign of life for {self._silence_s:g} s"
+                    silence = f"{self._name(rank)} did not answer for {self._silence_s:g} s"
                     # Before the ranks have met, each knows only its own node.
                     self.lose(
                         silence if self.placements else f"{silence} to {self._name(self.rank)}"

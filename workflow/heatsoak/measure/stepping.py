@@ -90,13 +90,14 @@ class Stepper:
         wall_s = time.monotonic() - start
         if not (isinstance(elapsed_s, Real) and _SHORTEST_STEP_S * steps < elapsed_s < math.inf):
             raise HeatsoakError(
-                f"the timer gave {elapsed_s} s for {steps} steps, which cannot be; a load must "
-                "take every step, and give their time"
+                f"the timer gave {elapsed_s} s for {steps} steps, which is impossible; a load "
+                "must make every step, and return their time"
             )
         # An unbatched load, such as a pulse train, may have done its step ahead of the call.
         if self.pace.batch_s and elapsed_s > _CLOCK_SLACK * wall_s + _CLOCK_SLACK_S:
             raise HeatsoakError(
-                f"the timer gave {elapsed_s:.4g} s for steps that took {wall_s:.4g} s on the wall"
+                f"the timer gave {elapsed_s:.4g} s for steps that took {wall_s:.4g} s by the "
+                "wall clock"
             )
         self._pauses_s.append(wall_s - elapsed_s)
         cost_s = wall_s if self.pace.by_wall else elapsed_s

@@ -179,7 +179,7 @@ class Supervisor:
             if out_of_step:  # with the other ranks, so it has no part in their skew
                 del lane.outcome.late_s
             if not lane.done or (lane.outcome.status == "ok" and not failed & names):
-                found = self._ending or "no device failed when each ran again by itself"
+                found = self._ending or "no device failed when each ran again in its own process"
                 lane.withdraw(f"{cause}; {found}")
             elif lane.outcome.status == "ok":
                 without = ", ".join(sorted(failed))

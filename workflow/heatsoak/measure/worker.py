@@ -95,7 +95,7 @@ def serve() -> None:
             gpu_use = _gpu_use(news)
         ended = news.outcome if isinstance(news, LaneResult) else None
         if ended and suspended.is_set() and ended.status in ("ok", "not_measured"):
-            ended.withdraw("it was suspended in mid-run")  # a pause would count as slowness
+            ended.withdraw("it was suspended during the run")  # a pause would count as slowness
         send(news)
 
     def suspend(*_: object) -> None:
@@ -193,6 +193,6 @@ def _with_missing_gpus(outcomes: list[Outcome], point: Point) -> list[Outcome]:
         found, outcomes = 0, []
     except Exception:  # the run met the same error, and gives it as its reason
         return outcomes
-    reason = f"the node shows {found} of the {point.gpus} GPUs that its target states"
+    reason = f"the node shows {found} of the {point.gpus} GPUs that its target asks for"
     missing = Outcome("gpu", status="failed", reason=reason, at_fault=True)
     return [*outcomes, *(replace(missing) for _ in range(found, point.gpus))]

@@ -105,7 +105,7 @@ class Pipeline:
         if not self.snakemake.executor:
             return
         if not self.snakemake.runs_hooks:
-            raise HeatsoakError("heatsoak files its plan in a hook, so drop --no-hooks")
+            raise HeatsoakError("heatsoak saves its plan in a Snakemake hook; remove --no-hooks")
         if not self.snakemake.is_locked(self.campaign.report):  # then Snakemake will refuse
             self._settle_last_run()
 
@@ -168,8 +168,8 @@ class Pipeline:
             )
         if plan.jobs and executor != ("heatsoak" if self.slurm else "local"):
             raise HeatsoakError(
-                "Use `snakemake --profile slurm` for Slurm, with no --executor or --resources "
-                "of your own, or results would be filed under the wrong place."
+                "Use `snakemake --profile slurm` for Slurm, without your own --executor or "
+                "--resources. With them, results would be stored for the wrong nodes."
             )
         for path in self.campaign.damaged(plan.manifest.due):
             log.warning(f"{path} is cut off or corrupt, so its run is measured again.")
@@ -210,8 +210,9 @@ class Pipeline:
         live = live_jobs(self.campaign) if self.slurm and names else {}
         if live:
             log.warning(
-                f"Waiting for {len(live)} job(s) of an earlier run, whose results count. "
-                f"To stop them instead: scancel {' '.join(x.number for x in live.values())}"
+                f"Waiting for {len(live)} job(s) from an earlier snakemake. Their results will "
+                "be used. To stop them instead: scancel "
+                f"{' '.join(x.number for x in live.values())}"
             )
             JobMonitor().wait_for(self.campaign, live)
         for name in names:

@@ -122,8 +122,8 @@ def expand_range(item: ConfigValue) -> list[Any]:
     if word := re.fullmatch(r"\d[^/]*\.\.\s*(all|auto)", text):
         example = "[1..64, all]" if word[1] == "all" else "[32KiB..1GiB, auto]"
         raise item.error(
-            f"a range ends at a number, since only the node knows what '{word[1]}' is; "
-            f"list it beside the range, as in {example}"
+            f"a range must end at a number, because only the node knows what '{word[1]}' is; "
+            f"list it next to the range, as in {example}"
         )
     ends = re.fullmatch(r"(-?\d[^/]*?)\s*\.\.\s*(-?\d[^/]*)", text)
     try:
@@ -135,7 +135,9 @@ def expand_range(item: ConfigValue) -> list[Any]:
         if low_unit in scale and high_unit in scale and bool(low_unit) == bool(high_unit):
             low, high = low * scale[low_unit], high * scale[high_unit]
             if not 0 < low <= high:
-                raise item.error("a range doubles from above 0 upwards, as in 1..64")
+                raise item.error(
+                    "a range doubles at each step, so it must start above 0 and go up, as in 1..64"
+                )
             steps = int(high / low).bit_length()
             return [f"{(low * 2**step).normalize():f}{unit}" for step in range(steps)]
     raise item.error("give both ends of a range the same kind of unit: 256B..1GiB")

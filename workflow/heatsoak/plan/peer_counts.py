@@ -34,8 +34,8 @@ def unjudged(requested: list[RequestedPoint], rules: Accept) -> list[str]:
     if not names:
         return []
     return [
-        f"`heatsoak accept` may not judge {', '.join(names)}: that takes {rules.min_peers} devices "
-        "of one model, a floor under `accept:`, or a GPU's known peak."
+        f"`heatsoak accept` may not judge {', '.join(names)}: it needs {rules.min_peers} "
+        "devices of one model, a floor under `accept:`, or a GPU's known peak."
     ]
 
 

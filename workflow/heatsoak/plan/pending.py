@@ -50,7 +50,9 @@ def read_redo(
         words = {text} if text in experiments else set(hosts(text) if text else [])
     if unknown := sorted(words - experiments - known - {"skipped", "retest"}):
         hint = suggest(unknown[0], [*sorted(experiments), "skipped", "retest", *sorted(known)[:10]])
-        raise HeatsoakError(f"--config: redo: '{unknown[0]}' is no experiment or host here; {hint}")
+        raise HeatsoakError(
+            f"--config: redo: '{unknown[0]}' is not an experiment or a host of this config; {hint}"
+        )
     points = frozenset(each.point.id for each in requested if each.point.experiment in words)
     retesting = "retest" in words - experiments
     listed = frozenset(retest() if retesting else ())

@@ -188,8 +188,9 @@ class Request:
         del changes[""]
         for change, count in changes.items():
             log.warning(
-                f"{count} finished run(s) predate this host's software: {change}. To compare, "
-                f"measure a new `campaign`. To replace them, add `--config redo={hostname()}`."
+                f"{count} finished run(s) used older software than this host has now: "
+                f"{change}. To compare, measure a new `campaign`. To replace them, add "
+                f"`--config redo={hostname()}`."
             )
 
 
@@ -282,7 +283,7 @@ def _cluster_if_it_answers() -> Cluster | None:
     try:
         return cluster if shutil.which("scontrol") and cluster.partitions else None
     except HeatsoakError as error:
-        log.warning("Slurm does not answer, so this takes every node to be healthy.")
+        log.warning("Slurm does not answer, so this plan assumes that every node is healthy.")
         log.debug("%s", error)
         return None
 

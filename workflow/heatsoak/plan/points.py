@@ -93,7 +93,7 @@ def placements(config: Config, name: str, cluster: Cluster | None) -> list[Place
         hint = suggest(target.reservation, cluster.reservations)
         raise error("reservation", f"Slurm has no reservation '{target.reservation}'; {hint}")
     elif not (nodes := [node.name for node in cluster.members(target)]):
-        raise error("nodes", "no node meets the partition, reservation and constraint")
+        raise error("nodes", "no node matches the partition, reservation and constraint")
     unasked = {node.name: _unasked(name, [node]) for node in usable}
     return [
         replace(

@@ -19,8 +19,8 @@ def check(outcome: Outcome) -> None:
     share = outcome.busy = round(timed_s / wall_s, 4)
     if share < LEAST_SHARE and wall_s - timed_s > _HARMLESS_S:
         outcome.withdraw(
-            f"the load kept its device busy for only {share:.0%} of the time, so its rate is not "
-            "a sustained one"
+            f"the load kept its device busy for only {share:.0%} of the time, so its rate "
+            "could be higher than under a steady load"
         )
 
 

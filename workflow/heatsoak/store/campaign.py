@@ -208,7 +208,7 @@ class Campaign:
         """A record, with nothing from the manifest. Raises RecordError if it is damaged."""
         record = records.read(path := self.record_path(key, attempt))
         if record.name != path.name or not record.outcomes:
-            raise RecordError(f"record {path.name} does not hold the run that it is named for")
+            raise RecordError(f"record {path.name} contains another run than its name says")
         busy.check_stored(record)
         return record
 

@@ -12,7 +12,7 @@ def read_text(path: Path, max_bytes: int = 2**27) -> str:
     with path.open("rb") as file:  # a pipe has no size to check beforehand
         data = file.read(max_bytes + 1)
     if len(data) > max_bytes:
-        raise HeatsoakError(f"{path} is larger than {max_bytes >> 20} MiB; cut it down or split it")
+        raise HeatsoakError(f"{path} is larger than {max_bytes >> 20} MiB; shorten or split it")
     # With a sample of one byte, only validity decides. A longer one may prefer Windows-1252 for
     # valid UTF-8, because of how the words look.
     match = from_bytes(

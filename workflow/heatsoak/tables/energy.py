@@ -25,7 +25,7 @@ _MOST_EXCESS = 0.02  # how far a gauge and its counter may differ beyond what ti
 _TIMED = 0.9  # work per joule needs timed steps for at least this share of the phase
 _SCOPES: dict[Part, str] = {
     "node": "the whole node",
-    "platform": "the CPU and what else the board's maker includes",
+    "platform": "the CPU and any other parts that the board's maker includes",
     "module": "a module's CPU, GPU and memory",
     "cpu": "CPU packages",
     "dram": "DRAM",
@@ -281,9 +281,9 @@ class _Domain:
             span_s, (idle_w, reason) = phase.end - phase.start, self._idle
             peak_w, notes = self._peak_w(phase, meter, joules), [check] if check else []
             if joules.bridged_s:
-                notes.append(f"instant power fills {show_seconds(joules.bridged_s)} of holes")
+                notes.append(f"instant power fills {show_seconds(joules.bridged_s)} of gaps")
             if peak_w is None:
-                notes.append("no peak power: the readings are too few, or have a hole")
+                notes.append("no peak power: the readings are too few, or have a gap")
             return row(
                 energy=joules.value,
                 uncertainty=joules.uncertainty + off * joules.value,
@@ -376,7 +376,7 @@ def add_up(phase: Phase, rows: Sequence[DomainEnergy]) -> DomainEnergy:
     def joined(field: str, among: Sequence[DomainEnergy] = rows) -> str:
         return "; ".join(dict.fromkeys(filter(None, (getattr(row, field) for row in among))))
 
-    peaks = "; the peak adds peaks that need not coincide" if rows else ""
+    peaks = "; the peak is a sum of peaks that may be at different times" if rows else ""
     return DomainEnergy(
         phase.name,
         phase.start,

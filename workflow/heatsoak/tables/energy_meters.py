@@ -128,7 +128,7 @@ class Gauge(Meter):
             lost_s = float(self._seconds[inner] @ self._lost[inner])
             lost_s += sum(own_s for edge, own_s in inside_s.items() if self._lost[edge])
         if lost_s > MOST_LOST * span_s:
-            cause = self.channel.reason or "sampling was paused or held up"
+            cause = self.channel.reason or "sampling was paused or delayed"
             raise NoEnergy(f"{self.channel.source} missed {show_seconds(lost_s)} of it ({cause})")
         peak_w = float(np.fmax.reduce(self._watts[first : last + 1]))
         changes = self._changes[max(0, first - 1) : last + 2]

@@ -48,7 +48,7 @@ def write(campaign: Campaign, job: str) -> None:
         save(path, JobTables(summaries, record_rows.joined([part.rows for part in parts])))
         sample_parts.write(campaign, campaign.read, list(summaries))
     except Exception as error:  # the job has done its work, whatever goes wrong here
-        log.warning("The job's tables are left to the report: %s", error)
+        log.warning("The job could not write its tables, so the report will make them: %s", error)
         with suppress(OSError):
             path.write_bytes(b"")
 
@@ -66,7 +66,7 @@ def covering(
                 for file in tables.summaries:
                     del left[file]
     cache.remove_all_but(campaign, SUFFIX, used)
-    log.debug("%d of %d records are in no job's tables, and are read", len(left), len(files))
+    log.debug("%d of %d records have no tables yet, so they are read now", len(left), len(files))
     make = partial(_make_and_save, campaign, with_samples)
     return [*found, *workers.each(make, workers.batches(list(left)))]
 

@@ -59,8 +59,8 @@ class OneCore(Workload):
             raise HeatsoakError(f"heatsoak gives {cls.rate} itself; choose another name for `rate`")
         if not cls.unit.endswith("/s"):
             raise HeatsoakError(
-                f"the figure is work per second, so `unit` must end in /s, unlike '{cls.unit}'; "
-                "heatsoak gives the time of a step as `time`"
+                "the result is work per second, so `unit` must end in /s, but it is "
+                f"'{cls.unit}'; heatsoak gives the time of a step as `time`"
             )
 
     def set_up(self) -> Any:
@@ -113,7 +113,10 @@ class _PythonSteps(Load):
 
         if isinstance(self._result, Iterator | Awaitable):
             kind = type(self._result).__name__
-            raise self._misuse("step", f"returns a {kind}, which puts its work off; return a list")
+            raise self._misuse(
+                "step",
+                f"returns a {kind}, which delays its work until after the timer; return a list",
+            )
         right = self._workload.check(self._data, self._result)
         if not isinstance(right, bool | np.bool_):
             raise self._misuse("check", f"must return True or False, not a {type(right).__name__}")

@@ -121,7 +121,7 @@ class Cluster:
     def trouble(self, name: str) -> str:
         """Why a node takes no jobs at all, if so."""
         if not (node := self.nodes.get(name)):
-            return f"Slurm knows no node {name}" if self.nodes else ""
+            return f"Slurm has no node {name}" if self.nodes else ""
         return node.trouble and f"node {name} is {node.trouble}"
 
     def obstacle(self, target: Target, name: str) -> str:
@@ -147,7 +147,7 @@ class Cluster:
             return f"node {name} does not meet the constraint {target.constraint}"
         if (found := node.gpus_of(target.gpu_type)) < target.gpus:
             stated = f"{target.gpus} {target.gpu_type or ''}".strip()
-            return f"node {name} has {found} of the {stated} GPUs that its target states"
+            return f"node {name} has {found} of the {stated} GPUs that its target asks for"
         return ""
 
     def obstacle_for_any_node(self, target: Target) -> str:

@@ -138,7 +138,7 @@ def _submit(job: Submission, *, may_wait: bool) -> None:
     with suppress(HeatsoakError):
         job.number = job.number or _number_in(list(read_queue().values()), job)
     if not job.number:
-        _end(job, f"got no number from sbatch, which printed: {' '.join(output.split())}")
+        _end(job, f"got no job id from sbatch, which printed: {' '.join(output.split())}")
 
 
 def _number_in(queue: list[SlurmJob], job: Submission) -> str:

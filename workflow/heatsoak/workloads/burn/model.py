@@ -25,13 +25,15 @@ def _fraction(value: object) -> float:
 
 def _share(value: object) -> float:
     if not 0 <= (share := _fraction(value)) <= 0.95:
-        raise ValueError(f"'{value}' is no share of the free memory; write 0% to 95%, or 0 to 0.95")
+        raise ValueError(
+            f"'{value}' is not a share of the free memory; write 0% to 95%, or 0 to 0.95"
+        )
     return share
 
 
 def _level(value: object) -> float:
     if not 0.05 <= (level := _fraction(value)) <= 1:
-        raise ValueError(f"'{value}' is no level; write 5% to 100%, or 0.05 to 1")
+        raise ValueError(f"'{value}' is not a level; write 5% to 100%, or 0.05 to 1")
     return level
 
 

@@ -287,7 +287,7 @@ class Program(Load):
             outcome.details["work_metric"] = work[0]
         if (delay_s := self._output.delay_s) > 0.01 * (wall[0].value or 0):
             outcome.warnings.append(
-                f"printed too much: searching its output held it up for as long as {delay_s:.1f} s"
+                f"printed too much: searching its output delayed it by up to {delay_s:.1f} s"
             )
         marks = self._output.marks
         if len(marks) > MOST_PHASES:
@@ -295,7 +295,9 @@ class Program(Load):
         if any(name and at == then for (at, name), (then, _) in pairwise(marks)):
             outcome.warnings.append("phase lines arrived together; flush the output after each")
         if word := next(filter(_SHELL_WORD.fullmatch, shlex.split(self._command.run)), ""):
-            outcome.warnings.append(f"no shell is involved, so the program got {word} as a word")
+            outcome.warnings.append(
+                f"`run` uses no shell, so the program got {word} as an argument"
+            )
 
     def split(self, outcome: Outcome) -> dict[str, list[Outcome]]:
         """The whole program, which has the time and the energy, and each row of its table."""

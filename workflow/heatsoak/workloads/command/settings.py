@@ -59,7 +59,7 @@ def _splittable(line: str) -> str:
     if not words or not words[0]:
         raise ValueError("names no program")
     if re.match(r"\w+=", words[0]):
-        raise ValueError(f"no shell is involved, so put {words[0]} under `env:`")
+        raise ValueError(f"`run` uses no shell, so put {words[0]} under `env:`")
     pipes.check(words)
     return line
 

@@ -29,7 +29,9 @@ def _memory(value: object) -> int | str:
     if text.endswith("%") or (not unit and number <= 1):
         percent = float(number if text.endswith("%") else 100 * number)
         if unit or not 0 < percent <= 100 * _MOST_SHARE:
-            raise ValueError(f"'{value}' is no share of the free memory; write above 0%, up to 95%")
+            raise ValueError(
+                f"'{value}' is not a share of the free memory; write above 0%, up to 95%"
+            )
         return f"{percent:g}%"
     if (size := units.size_bytes(text)) < _LEAST_BYTES:
         raise ValueError(f"'{value}' is under 1 MiB; write a size like 2GiB, or a share like 90%")

@@ -19,7 +19,9 @@ def _size(value: object) -> int | str:
     if str(value).strip().lower() == "auto":
         return "auto"
     if str(value).strip()[:1].isalpha():
-        raise ValueError(f"'{value}' is no size; write auto, a count like 1e6, or bytes like 2GiB")
+        raise ValueError(
+            f"'{value}' is not a size; write auto, a count like 1e6, or bytes like 2GiB"
+        )
     in_bytes = units.split(value)[1]
     number = units.size_bytes(value) if in_bytes else units.count(value)
     if number < 1:
