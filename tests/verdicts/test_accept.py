@@ -255,7 +255,7 @@ def test_a_device_without_peers_is_shown_at_its_result_furthest_below_the_floor(
     rates = {1: 40e9, 2: 10e9, 3: 20e9}
     campaign_of(tmp_path, [simple(rates[n], point=f"p{n}", params={"size": n}) for n in rates])
     assert (
-        "fails: bandwidth of 10 GB/s"
+        "fails: bandwidth in triad (size 2) is 10 GB/s"
         in heatsoak("accept", tmp_path, "--floor", "bandwidth>=51G").out
     )
 
