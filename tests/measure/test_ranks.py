@@ -153,7 +153,7 @@ def test_nodes_that_begin_together_repeat_until_all_are_precise(slurm_cluster, t
     runs = project.table("runs")
     assert set(runs["ranks"]) == {2}
     last = runs.groupby("host")[["repeat", "last_repeat"]].last()
-    assert last.to_numpy().tolist() == [[4, "within 1%"], [6, "max_repeats"]]
+    assert last.to_numpy().tolist() == [[6, "within 1%"], [6, "max_repeats"]]
 
 
 @needs_mpi
