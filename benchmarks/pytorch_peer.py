@@ -103,6 +103,9 @@ def rewriting_rate(size_bytes):
     """The B/s, read and written, at which it inverts every word of this much GPU memory."""
     import torch
 
-    words = torch.randint(2**31 - 1, (size_bytes // 4,), dtype=torch.int32, device="cuda")
-    run, each = replayed(words.bitwise_not_)
-    return 2 * size_bytes * each * rate(run, batch_steps(run), TURN_S)
+    words = torch.randint(2**62, (size_bytes // 8,), dtype=torch.int64, device="cuda")
+    rates = []
+    for view in (words, words.view(torch.int32)):  # the faster of its two kernels
+        run, each = replayed(view.bitwise_not_)
+        rates.append(2 * size_bytes * each * rate(run, batch_steps(run), TURN_S))
+    return max(rates)
