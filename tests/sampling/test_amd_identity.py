@@ -133,3 +133,13 @@ def test_xgmi_has_a_rate_where_the_link_is_direct(sensors, model, highest, link,
     rates = {"min_bandwidth": 50000, "max_bandwidth": highest}
     sensors(model, get_minmax_bandwidth_between_processors=rates)
     assert smi.link([pci_address(0), pci_address(1)], True) == LinkState(link, rate)
+
+
+def test_a_gpus_pcie_errors_are_read(sensors, tree):
+    uuid, facts = next(each for sensor in sensors() for each in sensor.facts.items())
+    folder = f"sys/bus/pci/devices/{facts['pci_address']}"
+    counts = {"correctable": 7, "nonfatal": 0, "fatal": 1}
+    tree({f"{folder}/aer_dev_{kind}": f"TOTAL {count}" for kind, count in counts.items()})
+    probes = [probe for sensor in sensors() for probe in sensor.probes]
+    (own,) = [x for x in probes if x.channels[0].source == "PCIe AER"]
+    assert (own.channels[0].device_id, own.read()) == (uuid, [7, 0, 1])

@@ -13,6 +13,7 @@ from heatsoak.devices.hip.architectures import MI100, MI250, MI300A
 from heatsoak.devices.hip.smi import LOCK, UNSET, Device, devices, library
 from heatsoak.devices.pcie import TRANSFER_RATES, generation_of
 from heatsoak.errors import Unavailable
+from heatsoak.sampling.sensors import pcie_errors
 from heatsoak.sampling.sensors.base import (
     SLOW_S,
     NoReading,
@@ -72,10 +73,10 @@ def find(root: Path) -> Iterator[Sensor]:
         gpu.names |= set() if gpu.hidden else {"gpu"}
         gpu.names |= {f"gpu:{n}" for n, address in enumerate(shown) if address == gpu.address}
     for board in _boards(gpus, cards):
-        yield from _sensors(board)
+        yield from _sensors(board, root)
 
 
-def _sensors(board: list["_Gpu"]) -> Iterator[Sensor]:
+def _sensors(board: list["_Gpu"], root: Path) -> Iterator[Sensor]:
     """A board has one power sensor. If dies or partitions share it, any of them selects it."""
     first = board[0]
     meter = next((gpu for gpu in board if succeeds(next(gpu.power(gpu.uuid)).read)), first)
@@ -85,6 +86,8 @@ def _sensors(board: list["_Gpu"]) -> Iterator[Sensor]:
     power = list(meter.power(domain))
     for gpu in board:
         probes = [*gpu.limits(), *gpu.state(), *gpu.errors(), *gpu.links()]
+        if (root / "sys/bus/pci/devices" / gpu.address).exists():  # a partition is no PCI device
+            probes.append(pcie_errors.probe(root, gpu.uuid, gpu.address))
         facts = gpu.facts()
         facts.update(power_domain=domain, shares_power=shared)
         yield Sensor(probes if prefix else power + probes, {gpu.uuid: facts}, gpu.names, gpu.hidden)
