@@ -46,7 +46,6 @@ class Loop(NamedTuple):
 
 _LOOPS = (Loop(1), Loop(2), Loop(2, 4096), Loop(4))
 """Four parts give some Xeons 12% more than one, and some EPYCs 11% less. So a trial decides."""
-_fastest_loops: dict[object, Loop] = {}
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -170,11 +169,8 @@ class CpuStream(Load):
         self._bounds = split(elements, team.size, self._per_line)
         self._seeds = [secrets.randbits(63) for _ in range(self._kernel.inputs)]
         self.shares = team.each(self._prepare)
-        self._loop = Loop()
-        if out_of_cache and self._kernel.outputs:
-            if (key := (kernel, dtype, elements, cpus)) not in _fastest_loops:
-                _fastest_loops[key] = self._try_loops()
-            self._loop = _fastest_loops[key]
+        # Each run has its own trial. A disturbed one would otherwise slow every repeat alike.
+        self._loop = self._try_loops() if out_of_cache and self._kernel.outputs else Loop()
         team.each(lambda rank: self.shares[rank][0].fill(np.nan))
 
     def _try_loops(self) -> Loop:
