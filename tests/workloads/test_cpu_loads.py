@@ -14,6 +14,7 @@ from heatsoak.errors import HeatsoakError, WrongResult
 from heatsoak.host.cpus import Topology
 from heatsoak.store.outcomes import Outcome
 from heatsoak.workloads.gemm import cpu as gemm
+from heatsoak.workloads.gemm import cpu_kernel
 from heatsoak.workloads.gemm.model import Gemm
 from heatsoak.workloads.stream import cpu as stream
 from heatsoak.workloads.stream.kernels import KERNELS
@@ -39,7 +40,7 @@ def test_blocks_cover_the_matrix_once_with_one_for_each_thread(order, threads):
 
 
 @settings(max_examples=25)
-@given(st.integers(1, 200), dtypes, teams, st.sampled_from([0.5, np.nan]))
+@given(st.integers(1, 300), dtypes, teams, st.sampled_from([0.5, np.nan]))
 def test_gemm_passes_only_once_it_has_run_and_one_wrong_element_fails_it(order, dtype, cpus, error):
     with opened(Gemm(size=order, dtype=dtype), cpus) as load:
         with pytest.raises(WrongResult):
@@ -50,6 +51,35 @@ def test_gemm_passes_only_once_it_has_run_and_one_wrong_element_fails_it(order, 
         next(c for _, _, c in load.blocks if c.size)[-1, -1] += error
         with pytest.raises(WrongResult, match=" 1 of "):
             load.verify()
+
+
+@given(st.integers(0, 40), st.integers(1, 40), st.integers(0, 40), dtypes)
+def test_the_kernel_for_small_matrices_gives_the_product(height, depth, width, dtype):
+    a, b, c = (
+        cpu_kernel.matrix(*shape, dtype)
+        for shape in [(height, depth), (depth, width), (height, width)]
+    )
+    rng = np.random.default_rng(1)
+    a[:], b[:], c[:] = rng.integers(-9, 9, a.shape), rng.integers(-9, 9, b.shape), np.nan
+    cpu_kernel.multiply(np.array([0, 1]), 2, a, b, c)
+    assert np.array_equal(c, a @ b)
+
+
+@pytest.mark.parametrize(
+    ("order", "threads", "own_s", "own"),
+    [(16, 2, 0.5, True), (16, 2, 2, False), (300, 2, 0.5, False), (300, 7, 0.5, True)],
+)
+def test_gemm_leaves_blas_only_where_calls_are_many_and_slower(
+    monkeypatch, order, threads, own_s, own
+):
+    def seconds(self, kernel, arguments):
+        return own_s if kernel is cpu_kernel.multiply else 1
+
+    monkeypatch.setattr(team.Team, "time", seconds)
+    with opened(Gemm(size=order), CPUS[:1] * threads) as load:
+        load.describe(outcome := Outcome("cpu"))
+    assert (load.kernel is cpu_kernel.multiply) == own
+    assert ("heatsoak" in outcome.details["library"]) == own
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

@@ -19,6 +19,7 @@ from heatsoak.devices.cpu.jit import compiled
 
 T = TypeVar("T")
 Array = NDArray[Any]
+TimedKernel = Callable[..., tuple[int, int]]
 NUMPY_TYPES = {"fp64": np.float64, "fp32": np.float32}
 
 _HUGE_FROM_BYTES = 4 * 2**20  # as NumPy does
@@ -44,7 +45,7 @@ class Team:
         """Call `task(rank)` on every thread at once."""
         return [future.result() for future in self.start(task)]
 
-    def time(self, kernel: Callable[..., tuple[int, int]], arguments: Sequence[Any]) -> float:
+    def time(self, kernel: TimedKernel, arguments: Sequence[Any]) -> float:
         """Seconds from the first start to the last end of `kernel(gate, *arguments[rank])`.
 
         The kernel calls `meet(gate, 1)`, and returns `now_ns()` from before and after its work.

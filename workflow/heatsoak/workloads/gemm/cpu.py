@@ -1,7 +1,8 @@
 """Matrix products on CPU cores.
 
 Each pinned thread computes its own block of C with single-threaded BLAS. BLAS's own pool cannot
-be pinned, places no pages, and in NumPy's and SciPy's builds stops at 64 threads.
+be pinned, places no pages, and in NumPy's and SciPy's builds stops at 64 threads. For small
+blocks, a trial decides between BLAS and `cpu_kernel`.
 """
 
 import math
@@ -14,16 +15,31 @@ import scipy.linalg.cython_blas  # noqa: F401  # numba calls this BLAS; load it 
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from heatsoak.devices.cpu.jit import compiled
-from heatsoak.devices.cpu.team import Array, fill_random, meet, now_ns, pinned, split, untouched
+from heatsoak.devices.cpu.team import (
+    Array,
+    TimedKernel,
+    fill_random,
+    meet,
+    now_ns,
+    pinned,
+    split,
+    untouched,
+)
 from heatsoak.errors import WrongResult
 from heatsoak.host import memory
 from heatsoak.store.outcomes import Outcome
 from heatsoak.workloads.base import Load
+from heatsoak.workloads.gemm import cpu_kernel
 from heatsoak.workloads.gemm.precisions import PRECISIONS, tolerance
+
+_CORE_FLOPS = 5e10
+_CALLS_PER_S = 1e4
+"""The lock of BLAS serves this many calls easily."""
+_TRIALS, _TRIAL_FLOPS, _MOST_TRIAL_STEPS = 3, 1e8, 200
 
 
 @compiled
-def _multiply(gate: Array, steps: int, a: Array, b: Array, c: Array) -> tuple[int, int]:
+def _multiply_in_blas(gate: Array, steps: int, a: Array, b: Array, c: Array) -> tuple[int, int]:
     meet(gate, 1)
     start = now_ns()
     for _ in range(steps if c.size else 0):
@@ -54,21 +70,35 @@ class CpuGemm(Load):
         self.blocks: list[tuple[Array, Array, Array]] = []
         own_rows = []
         for width, bounds in panels(order, team.size):
-            b = untouched((order, width), dtype)
+            b = cpu_kernel.matrix(order, width, dtype)
             for top, bottom in pairwise(bounds):
-                self.blocks.append((a[top:bottom], b, untouched((bottom - top, width), dtype)))
+                c = cpu_kernel.matrix(bottom - top, width, dtype)
+                self.blocks.append((a[top:bottom], b, c))
                 own_rows.append(b[top:bottom])
         a_rows = split(order, team.size)
 
         def fill(rank: int) -> None:
             for part in (a[a_rows[rank] : a_rows[rank + 1]], own_rows[rank]):
                 fill_random(part.reshape(-1), secrets.randbits(63), 0)
-            self.blocks[rank][2].fill(np.nan)
 
         team.each(fill)
+        self.kernel = self._try_kernels()
+        team.each(lambda rank: self.blocks[rank][2].fill(np.nan))
+
+    def _try_kernels(self) -> TimedKernel:
+        """The quicker one, where the blocks are small. Other load can only slow a trial."""
+        block_flops = self.work["flops"] / self.team.size
+        if self.team.size * _CORE_FLOPS / block_flops < _CALLS_PER_S:
+            return _multiply_in_blas
+        steps = min(math.ceil(_TRIAL_FLOPS / block_flops), _MOST_TRIAL_STEPS)
+        kernels = [_multiply_in_blas, cpu_kernel.multiply]
+        return min(_TRIALS * kernels, key=lambda kernel: self._time(steps, kernel))
 
     def run(self, steps: int) -> float:
-        return self.team.time(_multiply, [(steps, *block) for block in self.blocks])
+        return self._time(steps, self.kernel)
+
+    def _time(self, steps: int, kernel: TimedKernel) -> float:
+        return self.team.time(kernel, [(steps, *block) for block in self.blocks])
 
     def verify(self) -> None:
         def wrong_rows(rank: int) -> int:
@@ -82,6 +112,9 @@ class CpuGemm(Load):
             raise WrongResult(wrong, sum(len(c) for _, _, c in self.blocks), "row checksums")
 
     def describe(self, outcome: Outcome) -> None:
+        if self.kernel is cpu_kernel.multiply:
+            outcome.details["library"] = "heatsoak's kernel for small matrices"
+            return
         # NumPy's wheel brings a second copy, which is not the one in use.
         loaded = [each for each in threadpool_info() if each["user_api"] == "blas"]
         for blas in sorted(loaded, key=lambda each: "numpy.libs" not in each["filepath"]):

@@ -1,7 +1,6 @@
 """Passes over host memory, a cache line at a time. Memory is known by its address."""
 
 import platform
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -11,7 +10,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from heatsoak.devices.cpu.jit import compiled
-from heatsoak.devices.cpu.team import Array, meet, now_ns
+from heatsoak.devices.cpu.team import Array, TimedKernel, meet, now_ns
 from heatsoak.workloads.memtest.faults import MOST_LOGGED
 from heatsoak.workloads.memtest.patterns import LINE_BYTES, PERIOD, WORD_BYTES
 
@@ -105,7 +104,7 @@ def fill(start: int, end: int, pattern: Array) -> None:
 
 
 @cache
-def sweep(bypass: bool) -> Callable[..., tuple[int, int]]:
+def sweep(bypass: bool) -> TimedKernel:
     """With `bypass`, stores are non-temporal."""
 
     @compiled

@@ -2,7 +2,6 @@
 
 import math
 import secrets
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from threading import Semaphore
@@ -15,7 +14,16 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from heatsoak.devices.cpu.jit import compiled
-from heatsoak.devices.cpu.team import Array, fill_random, meet, now_ns, pinned, split, untouched
+from heatsoak.devices.cpu.team import (
+    Array,
+    TimedKernel,
+    fill_random,
+    meet,
+    now_ns,
+    pinned,
+    split,
+    untouched,
+)
 from heatsoak.host import memory
 from heatsoak.store.outcomes import Outcome
 from heatsoak.workloads.base import Load
@@ -101,7 +109,7 @@ def _forget_memory(typing_context: Any) -> Any:
 
 
 @cache
-def _kernel(code: int, out_of_cache: bool) -> Callable[..., tuple[int, int]]:
+def _kernel(code: int, out_of_cache: bool) -> TimedKernel:
     @compiled
     def sweep(
         gate: Array, steps: int, parts: int, prefetch_bytes: int, out: Array, x: Array, y: Array
