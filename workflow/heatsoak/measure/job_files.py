@@ -2,12 +2,14 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from heatsoak import registry
 from heatsoak.errors import HeatsoakError
 from heatsoak.host import allocation
 from heatsoak.measure.precision import note_precision
+from heatsoak.measure.ranks import Ranks
+from heatsoak.plan import job_tracking
 from heatsoak.plan.specs import JOB, Job, Task, code_digest
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.outcomes import Figure
@@ -34,6 +36,23 @@ def make(
         if record:
             note_precision(campaign, task, record)
             store(campaign, name, record, f"{done + 1}/{most}")
+
+
+def agreed(campaign: Campaign, tasks: list[Task], ranks: Ranks) -> Iterator[Task]:
+    """For nodes that run together: this node's tasks, while any node needs its own.
+
+    Each task begins once all nodes have stored the one before it.
+    """
+    needed = job_tracking.unmade(campaign, tasks)
+    next_needed = None
+    for task in tasks:
+        if task.point.node or not ranks.rank:  # a group has one record, which its leader stores
+            next_needed = next_needed or next(needed, None)
+        if any(ranks.gather(task is next_needed)):
+            yield task
+        if task is next_needed:
+            next_needed = None
+    ranks.gather()
 
 
 def store(campaign: Campaign, job: str, record: Record, progress: str) -> None:

@@ -1,34 +1,15 @@
-"""`repeats: auto` in a job: how precise a point is, and whether its repeats go on."""
+"""`repeats: auto` in a job: how precise a point is after each repeat."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
 from heatsoak.errors import RecordError
-from heatsoak.measure.ranks import Ranks
 from heatsoak.plan import job_tracking
 from heatsoak.plan.specs import Task
 from heatsoak.store import repeats
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.manifest import run_key
 from heatsoak.store.records import Record
-
-
-def agreed(campaign: Campaign, tasks: list[Task], ranks: Ranks) -> Iterator[Task]:
-    """For nodes that run together: this node's tasks, while any node needs its own.
-
-    Each task begins once all nodes have stored the one before it.
-    """
-    needed = job_tracking.unmade(campaign, tasks)
-    next_needed = None
-    for task in tasks:
-        if task.point.node or not ranks.rank:  # a group has one record, which its leader stores
-            next_needed = next_needed or next(needed, None)
-        if any(ranks.gather(task is next_needed)):
-            yield task
-        if task is next_needed:
-            next_needed = None
-    ranks.gather()
 
 
 def note_precision(campaign: Campaign, task: Task, record: Record) -> None:

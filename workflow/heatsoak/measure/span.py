@@ -24,7 +24,6 @@ from heatsoak.host.fingerprint import hostname
 from heatsoak.host.processes import contained
 from heatsoak.measure import blame, conditions, job_files
 from heatsoak.measure.messages import RunResult
-from heatsoak.measure.precision import agreed
 from heatsoak.measure.ranks import Ranks, in_touch
 from heatsoak.measure.runner import Runner, open_runner
 from heatsoak.measure.transports import ByTcp
@@ -83,7 +82,7 @@ def _measure(
         runner.agree_start, runner.check = ranks.agree_start, ranks.check
         begin()
         measure = partial(_run, runner=runner, ranks=ranks)
-        job_files.make(campaign, name, job, agreed(campaign, tasks, ranks), measure)
+        job_files.make(campaign, name, job, job_files.agreed(campaign, tasks, ranks), measure)
 
 
 def _run(task: Task, runner: Runner, ranks: Ranks) -> Record | None:

@@ -19,7 +19,6 @@ from heatsoak.host.fingerprint import hostname
 from heatsoak.host.launch import Launcher
 from heatsoak.host.processes import contained, describe_exit
 from heatsoak.measure import job_files, rank_state
-from heatsoak.measure.precision import agreed
 from heatsoak.measure.rank_state import Ending
 from heatsoak.measure.ranks import Ranks, joined
 from heatsoak.measure.runner import open_runner
@@ -111,7 +110,8 @@ def _measure(campaign: Campaign, name: str, job: Job, ranks: Ranks) -> None:
     with turn, open_runner(job.interval_s, campaign) as runner:
         ranks.steer(runner)
         runner.missing_cpus = allocation.missing_cpus(ranks.placements[ranks.rank].cpus)
-        job_files.make(campaign, name, job, agreed(campaign, tasks, ranks), runner.measure)
+        agreed = job_files.agreed(campaign, tasks, ranks)
+        job_files.make(campaign, name, job, agreed, runner.measure)
 
 
 if __name__ == "__main__":
