@@ -30,7 +30,7 @@ def planned(monkeypatch):
         entries, app = [], typer.Typer()
         monkeypatch.setattr(single_load, "run", lambda name, entry, *_, **__: entries.append(entry))
         app.command(context_settings=getattr(module, "CONTEXT", None))(module.command)
-        CliRunner().invoke(app, line.split(), catch_exceptions=False)
+        CliRunner().invoke(app, ["--local", *line.split()], catch_exceptions=False)
         (task,) = local_tasks({"one": entries[0]})
         return task.point.workload
 
@@ -85,7 +85,7 @@ def test_pulse_takes_gpupowertests_flags(planned, line, keys):
 
 @pytest.mark.parametrize("line", ["1", "-L 1 2"])
 def test_pulse_refuses_any_other_stray_word(line):
-    words = [sys.executable, "-m", "heatsoak", "pulse", *line.split()]
+    words = [sys.executable, "-m", "heatsoak", "pulse", "--local", *line.split()]
     ended = subprocess.run(words, capture_output=True, text=True)
     assert ended.returncode == 2
     assert f"unexpected word '{line[-1]}'" in ended.stderr
@@ -120,7 +120,8 @@ def test_batch_lines_are_node_burns_with_power_once_a_node(monkeypatch):
 
 def test_a_terminal_shows_progress_and_ctrl_c_keeps_what_was_measured(tmp_path):
     ours, theirs = pty.openpty()
-    words = [sys.executable, "-m", "heatsoak", "burn", "-cgemm,64", "-d600", "--out", tmp_path]
+    words = [sys.executable, "-m", "heatsoak", "burn", "--local", "-cgemm,64", "-d600"]
+    words += ["--out", tmp_path]
     env = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=theirs, env=env) as process:
         os.close(theirs)

@@ -312,27 +312,6 @@ def test_bad_usage_loads_nothing(node, flags):
     assert flags[2:8] in err
 
 
-@pytest.mark.parametrize(
-    ("scontrol", "in_a_job", "refused"),
-    [
-        ("echo 'Slurmctld(primary) at head is UP'", False, True),
-        ("echo 'Slurmctld(primary) at head is DOWN'; exit 1", False, True),
-        ("echo 'Slurmctld(primary) at head is UP'", True, False),
-        ("echo 'Could not establish a configuration source' >&2; exit 1", False, False),
-    ],
-)
-def test_a_login_node_is_not_loaded(node, tmp_path, monkeypatch, scontrol, in_a_job, refused):
-    (tmp_path / "scontrol").write_text(f"#!/bin/sh\n{scontrol}\n")
-    (tmp_path / "scontrol").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setenv("SLURM_JOB_ID", "7")  # as in salloc's shell, on the login node
-    monkeypatch.setenv("SLURMD_NODENAME", "n1")
-    if not in_a_job:
-        monkeypatch.delenv("SLURMD_NODENAME")
-    status, _, err = heatsoak("check")
-    assert (status, "--local" in err, bool(node.tasks)) == (2 * refused, refused, not refused)
-
-
 def test_the_acceptance_example_has_every_check():
     def kinds(name):
         config = yaml.safe_load(check.EXAMPLE.with_name(name).read_text())

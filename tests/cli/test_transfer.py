@@ -16,7 +16,7 @@ COPY = "libc_memcpy_NUMAToNUMA/0/0/log2(N):12"
 
 
 def heatsoak(*arguments, cwd=None):
-    command = [sys.executable, "-m", "heatsoak", "transfer", *arguments]
+    command = [sys.executable, "-m", "heatsoak", "transfer", "--local", *arguments]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
 
 

@@ -37,7 +37,7 @@ LOOPBACK = {f"OMPI_MCA_{x}_tcp_if_include": "lo" for x in ("oob", "btl")} | {
     "OMPI_MCA_btl": "self,tcp",
     "PMIX_MCA_gds": "hash",
 }
-PULSE = [sys.executable, "-m", "heatsoak", "pulse", "-icpu", "-c1", "-u0.05", "-d0.05"]
+PULSE = [sys.executable, "-m", "heatsoak", "pulse", "--local", "-icpu", "-c1", "-u0.05", "-d0.05"]
 
 
 @pytest.fixture(scope="module")

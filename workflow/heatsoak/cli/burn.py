@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from heatsoak.cli import Verbose
+from heatsoak.cli import Verbose, login_node
 from heatsoak.cli.options import MaxTemperature, Out
 from heatsoak.errors import HeatsoakError
 
@@ -52,6 +52,7 @@ def command(
         ),
     ] = None,
     max_temperature: MaxTemperature = None,
+    local: login_node.Local = False,
     out: Out = None,
     verbose: Verbose = False,
 ) -> None:
@@ -71,4 +72,5 @@ def command(
     entry |= {"duration": duration, "max_temperature": max_temperature}
     kinds = {load["device"][:3]: load["workload"] for load in loads}
     lines = partial(node_burn.lines, kinds=kinds, batch=batch)
+    login_node.refuse("burn", unless=local)
     single_load.run("burn", entry, out, lines, quiet=batch)

@@ -1,8 +1,6 @@
 """`heatsoak check`."""
 
 import logging
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +10,7 @@ import typer
 
 import heatsoak
 from heatsoak import units
-from heatsoak.cli import Verbose
+from heatsoak.cli import Verbose, login_node
 from heatsoak.cli.options import Out, Output
 from heatsoak.errors import HeatsoakError, parsing
 from heatsoak.verdicts.formats import Format
@@ -37,9 +35,7 @@ def command(
         ),
     ] = None,
     output: Output = Format.TEXT,
-    local: Annotated[
-        bool, typer.Option("--local", help="On a Slurm cluster, run even outside a job.")
-    ] = False,
+    local: login_node.Local = False,
     out: Out = None,
     verbose: Verbose = False,
 ) -> None:
@@ -53,8 +49,7 @@ def command(
     from heatsoak.host import lock
 
     experiments = _experiments(duration, with_gpus=bool(gpus.attached()))
-    if not local:
-        _refuse_outside_a_job()
+    login_node.refuse("check", unless=local)
     records: list[Record] = []
     with lock.turn(measuring=True), open_session(out) as session:
         if out:  # or an earlier yes would stand if this check is killed
@@ -102,20 +97,6 @@ def _experiments(duration: str | None, *, with_gpus: bool) -> dict[str, dict[str
         if "memory" in entry:
             entry["memory"] = f"{min(factor * units.share(entry['memory']), _MOST_MEMORY):.1%}"
     return chosen
-
-
-def _refuse_outside_a_job() -> None:
-    """On a cluster, this may be a login node, or a node on which other people's jobs run."""
-    from heatsoak.host import allocation
-
-    if allocation.on_slurm_node() or not shutil.which("scontrol"):
-        return
-    # It lists each controller, up or down. Where Slurm is only installed, it lists none.
-    if subprocess.run(["scontrol", "ping"], capture_output=True, check=False).stdout:
-        raise HeatsoakError(
-            "This host is part of a Slurm cluster, so run the check in a job: `srun --exclusive "
-            "--mem=0 --gpus-per-node=N heatsoak check`. To load this host instead, add --local."
-        )
 
 
 def _judge(records: "list[Record]", *, interrupted: bool) -> "Checklist":

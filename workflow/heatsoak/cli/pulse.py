@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from heatsoak.cli import Verbose
+from heatsoak.cli import Verbose, login_node
 from heatsoak.cli.options import MaxTemperature, Out
 
 # GPUPowerTest's -L works only when a word follows it, so its users' scripts say `-L 1`.
@@ -47,6 +47,7 @@ def command(
     ] = False,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed for those pauses.")] = 0,
     max_temperature: MaxTemperature = None,
+    local: login_node.Local = False,
     out: Out = None,
     verbose: Verbose = False,
 ) -> None:
@@ -72,6 +73,7 @@ def command(
         # As in GPUPowerTest, a number cannot send several ranks to one GPU.
         chosen = index if index == "all" or rank_count() == 1 else None
         entry |= {"device": single_load.gpu(chosen), "cores": cores}
+    login_node.refuse("pulse", unless=local)
     single_load.run(
         "pulse",
         entry | {"max_temperature": max_temperature},

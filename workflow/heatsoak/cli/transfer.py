@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from heatsoak.cli import Verbose
+from heatsoak.cli import Verbose, login_node
 from heatsoak.cli.options import Out
 from heatsoak.errors import HeatsoakError, suggest
 
@@ -58,6 +58,7 @@ def command(
     prepare: Annotated[
         str, _option("--prepare", "none|rewrite|flush", f"How to prepare the buffers. {_DEFAULT}")
     ] = "",
+    local: login_node.Local = False,
     out: Out = None,
     verbose: Verbose = False,
 ) -> None:
@@ -78,6 +79,7 @@ def command(
     if listing:
         return print(*(each.name for each in chosen), sep="\n")
     chosen = commscope_filter.without_unnamed_managed(chosen, pattern)
+    login_node.refuse("transfer", unless=local)
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch()  # so that a bad path is found before measuring
