@@ -29,6 +29,17 @@ def test_verdicts_and_exit_status(tmp_path, speed, verdict, status):
     assert row["ci_low"] < speed < row["ci_high"]
 
 
+@pytest.mark.parametrize(("speed", "small"), [(0.96, True), (1.04, True), (0.9, False)])
+def test_every_output_says_if_a_change_may_be_drift(tmp_path, speed, small):
+    folders = pair(tmp_path, Fleet(), Fleet(speed=speed))
+    first, *notes, last = heatsoak("compare", *folders).out.splitlines()
+    assert first.endswith("may be drift") == ("(1 may be drift)" in last) == small
+    assert any("--history" in note for note in notes) == small
+    assert list(heatsoak("compare", *folders, "--csv").table["may_be_drift"]) == [small]
+    assert ("all hosts share" in heatsoak("compare", *folders, "--format", "json").out) == small
+    assert "drift" not in heatsoak("compare", *folders, "--drift", "0").out
+
+
 def test_the_minimum_effect_and_the_drift_can_be_set(tmp_path):
     fleet = Fleet(nodes=1, repeats=3)
     folders = pair(tmp_path, fleet, replace(fleet, speed=0.96))

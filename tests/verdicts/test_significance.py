@@ -97,8 +97,27 @@ def test_drift_that_all_hosts_share_takes_a_minimum_effect_of_6_percent(hosts):
     assert found(trials(100, hosts, min_effect=0.06, speed=0.8, **shared)) >= 0.95
 
 
-def test_drift_that_all_hosts_share_is_a_change_at_the_default_minimum_effect():
-    assert false_verdicts(trials(200, 8, own=0.0, shared=0.02)) == pytest.approx(0.48, abs=0.1)
+def firm(results):
+    """Without the changes that are said to be possible drift."""
+    return [[change for change in each if not change.may_be_drift] for each in results]
+
+
+@pytest.mark.parametrize(("own", "shared"), [(0.0, 0.02), (0.014, 0.014)])
+@pytest.mark.parametrize("hosts", [8, 64])
+def test_a_verdict_that_shared_drift_could_cause_says_so(hosts, own, shared):
+    assert false_verdicts(firm(trials(300, hosts, own=own, shared=shared))) <= 0.05
+    assert found(firm(trials(50, hosts, own=own, shared=shared, speed=0.8))) == 1
+
+
+def test_no_drift_is_suggested_for_one_slow_host_or_where_the_drift_is_known():
+    random = np.random.default_rng(0)
+    (all_slow,) = trial(random, 8, own=0, speed=0.95)
+    (one_slow,) = trial(random, 8, own=0, speed=[0.8] + [0.97] * 7)
+    known = all_slow._replace(shared_drift=0.005)
+    cases = [(all_slow, 0.02), (all_slow, 0), (known, 0.02), (one_slow, 0.02)]
+    changes = [judge([pair], 0.02, drift)[0] for pair, drift in cases]
+    assert {each.verdict for each in changes} == {"worse"}
+    assert [each.may_be_drift for each in changes] == [True, False, False, False]
 
 
 NOISES = {

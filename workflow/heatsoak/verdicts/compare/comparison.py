@@ -23,7 +23,8 @@ METHODS = (
     "load are left out. The 95% intervals use Student's t and include drift between days: it is "
     f"measured where {significance.MANY_HOSTS} or more hosts are paired, and otherwise assumed "
     f"({significance.DRIFT:.0%} for each host by default) or learned from a history. Without a "
-    "history, drift that all hosts share counts as a change. "
+    "history, drift that all hosts share counts as a change, and a change that is small enough to "
+    "be such drift is marked. "
     "A point is better or worse if its change exceeds the minimum effect and is "
     f"significant after Holm's correction at {significance.FALSE_ALARMS:.0%}. It is also worse "
     f"if a single device is, after Bonferroni's correction at {significance.FALSE_DEVICES:.1%}. "
@@ -78,6 +79,8 @@ class PointChange(NamedTuple):
     worse_devices: list[DeviceChange]
     suspect_devices: list[DeviceChange]
     program_differs: bool
+    may_be_drift: bool
+    """See `Change.may_be_drift`."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,11 @@ class Comparison:
 
     def headline(self) -> str:
         counts = Counter(point.verdict for point in self.matched)
-        tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in WORST_FIRST)
+        doubts = Counter(point.verdict for point in self.matched if point.may_be_drift)
+        tally = ", ".join(
+            display.aside(f"{counts[x]} {x}", f"{doubts[x]} may be drift" if doubts[x] else "")
+            for x in WORST_FIRST
+        )
         gone = sum(each.finding for each in self.unmatched)
         return (
             f"{display.plural(len(self.matched), 'result')} compared (minimum effect "
@@ -135,6 +142,14 @@ class Comparison:
                     f"Measure again, because the loss may be drift or noise: {name(point)} on "
                     f"{who}.",
                 )
+        if small := [name(point) for point in self.matched if point.may_be_drift]:
+            yield (
+                "note",
+                f"May be drift: {display.listing(small)}. The hosts did change together. But a "
+                "change this small may come from the day, such as a warmer room, and two "
+                "campaigns cannot show its cause. To find out, measure both versions on one day "
+                "and compare them with --drift 0, or give earlier campaigns with --history.",
+            )
         if unpaired := [name(point) for point in self.matched if not point.paired]:
             what = display.listing(unpaired)
             yield "note", f"No device is in both campaigns, so only large changes show in {what}."
@@ -174,7 +189,8 @@ def sentence(point: PointChange) -> str:
             f"{name(point)} is worse on {len(point.worse_devices):,} of {point.devices:,} devices: "
             f"{listed(point.worse_devices, most=6)}. The mean of all went {mean}."
         )
-    return f"{name(point)} is {point.verdict}: {mean}."
+    doubt = " This may be a drift that all hosts share." if point.may_be_drift else ""
+    return f"{name(point)} is {point.verdict}: {mean}.{doubt}"
 
 
 def compare(
@@ -308,4 +324,5 @@ def _point(a: _Group, b: _Group, change: significance.Change) -> PointChange:
         worse_devices=[device(place) for place in change.worse],
         suspect_devices=[device(place) for place in change.suspect],
         program_differs=is_rebuilt(a[0].case, now.case),
+        may_be_drift=change.may_be_drift,
     )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ MANY_HOSTS = 4
 """With this many hosts or more, the drift is measured from their differences."""
 LEAST_UNPAIRED_LOSS = 0.13
 """Two sound devices may differ by less, as in the fleet rule."""
+_DRIFT_SPREADS = NormalDist().inv_cdf(1 - FALSE_ALARMS / 2)  # drift seldom moves a result further
 _FALSE_NAMES = 0.01  # once a point has one worse device, the level for naming the others
 _SUSPECT = (0.05, 0.10)  # the loss that makes a device suspect: among quiet ones, and at most
 _STEP = 0.15  # between the logarithms of two levels of variance
@@ -66,6 +68,8 @@ class Change(NamedTuple):
     """The devices that are clearly worse, the worst first."""
     suspect: Indices
     """The devices with a large loss that drift or their own noise might still explain."""
+    may_be_drift: bool
+    """The mean is better or worse, but a drift that all hosts share could move it as far."""
 
 
 class _Estimate(NamedTuple):
@@ -135,12 +139,15 @@ def judge(pairs: Sequence[BeforeAfter], min_effect: float, drift: float = DRIFT)
             verdict = "better"
         elif low >= 1 - min_effect and high <= 1 + min_effect and not len(suspect):
             verdict = "same"
+        # Averaging over hosts removes only the drift that they do not share. Two campaigns cannot
+        # show how much they share, so without a history it may be all of it.
+        shareable = 0.0 if pair.shared_drift else _DRIFT_SPREADS * between_days[place].mean() ** 0.5
+        may_be_drift = bool(changed and not len(worse) and abs(change) < shareable)
         if verdict == "worse" and pair.paired and len(pair.after.mean) == 1:
             worse = np.zeros(1, np.intp)
         before, after = np.exp([estimate.before, estimate.after])
-        changes.append(
-            Change(verdict, before, after, low, high, adjusted, estimate.noise_from, worse, suspect)
-        )
+        figures = before, after, low, high, adjusted
+        changes.append(Change(verdict, *figures, estimate.noise_from, worse, suspect, may_be_drift))
     return changes
 
 

@@ -25,7 +25,8 @@ def forest(found: Comparison) -> Iterator[str]:
         line[_REACH] = "|"
         line[place(point.ratio)] = "o"
         drawn = "".join(line)
-        yield f"{point.verdict:13}{point.ratio:.3f} {interval:16}{drawn} {name(point)}"
+        what = name(point) + (": may be drift" if point.may_be_drift else "")
+        yield f"{point.verdict:13}{point.ratio:.3f} {interval:16}{drawn} {what}"
 
 
 def notes(found: Comparison) -> Iterator[str]:
