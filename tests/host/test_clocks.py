@@ -9,7 +9,7 @@ import pytest
 from support.hosts import tree
 
 from heatsoak.host import clocks
-from heatsoak.host.changes import Unmet
+from heatsoak.host.changes import Changes, Unmet
 from heatsoak.host.cpus import Topology
 from heatsoak.measure import harness
 from heatsoak.workloads.transfer.model import Transfer
@@ -80,6 +80,34 @@ def test_a_setting_that_is_not_permitted_is_an_error_and_the_rest_restored(topol
     ):
         pass
     assert state(topology) == BEFORE
+
+
+def test_a_sites_upper_limit_outlasts_a_driver_that_resets_it_with_boost(tmp_path, monkeypatch):
+    limits = {"policy0/scaling_max_freq": 2_000_000, "policy1/scaling_max_freq": 3_400_000}
+    files = limits | {f"policy{n}/cpuinfo_max_freq": 3_400_000 for n in (0, 1)} | {"boost": 1}
+    folder = tree(tmp_path / CPUS / "cpufreq", files)
+    plain = Path.write_text
+
+    def write(path, text):
+        plain(path, text)
+        for name in limits if path.name == "boost" else ():
+            plain(folder / name, "3400000" if text == "1" else "3100000")
+
+    def found():
+        return [int((folder / name).read_text()) for name in limits]
+
+    monkeypatch.setattr(Path, "write_text", write)
+    with clocks.fixed(Topology(tmp_path), []):
+        assert found() == [2_000_000, 3_100_000]
+    assert found() == [2_000_000, 3_400_000]
+
+
+def test_a_clock_between_those_of_the_drivers_table_is_refused(tmp_path):
+    files = {"cpuinfo_min_freq": 1_500_000, "cpuinfo_max_freq": 3_400_000}
+    files |= {"scaling_available_frequencies": "2250000 2000000 1500000 "}
+    tree(tmp_path / CPUS / "cpu0/cpufreq", files)
+    with Changes() as changes, pytest.raises(Unmet, match="takes only 1500, 2000, 2250 MHz"):
+        clocks.lock(changes, Topology(tmp_path), [0], 2_100_000)
 
 
 @pytest.mark.parametrize(

@@ -161,6 +161,27 @@ def test_a_site_command_is_not_trusted(measure, controls, line, reason):
     )
 
 
+def test_the_next_higher_clock_does_not_confirm_a_lock(measure):
+    (record,) = measure({"gpu_clock": {"set": "true", "reset": "true"}}, gpu_clock="1965MHz")
+    assert unmet(record, "did not take effect", "had 1980 MHz")
+
+
+def test_a_sites_own_lock_is_left_alone_unless_its_command_restores_it(measure, controls):
+    controls.write("GPU-1.mhz", 1500)
+    assert unmet(*measure(gpu_clock="1410MHz"), "GPU-1 is already locked", "site_commands")
+    assert controls.mhz == [1980, 1500, 1980]
+    write = """sh -c 'echo $1 > "$GPU_CONTROLS/$0.mhz"' {uuid}"""
+    site = {"gpu_clock": {"set": f"{write} {{mhz}}", "reset": f"{write} 1500"}}
+    (record,) = measure(site, gpu_clock="1410MHz")
+    assert ({x.status for x in record.outcomes}, controls.mhz[1]) == ({"ok"}, 1500)
+
+
+def test_an_application_clock_is_no_lock(measure, controls):
+    controls.write("GPU-1.application", 1500)
+    (record,) = measure(gpu_clock="1.005GHz")
+    assert {x.details["sampled_gpu_clock"] for x in record.outcomes} == {1005e6}
+
+
 def test_no_run_is_made_under_a_limit_that_could_not_be_restored(measure, controls):
     def forbid():
         if controls.watts[:2] == [400, 400]:
@@ -190,6 +211,13 @@ def test_a_cpus_clock_is_locked_and_restored(bench, measure):
     low, high, beyond = measure(**load, cpu_clock=["1GHz", "3.2GHz", "4GHz"])
     assert [x.outcomes[0].details["sampled_cpu_clock"] for x in (low, high)] == [1e9, 3.2e9]
     assert unmet(beyond, "takes 800 to 3500 MHz")
+    assert cpufreq(bench) == ["1200000", "3000000"]
+
+
+def test_a_cpus_clock_is_not_set_while_a_transfer_switches_turbo(bench, measure):
+    copy = {"workload": "transfer", "src": "pageable", "dst": "same", "size": 4096}
+    (record,) = measure(**copy, cpu_clock="2GHz", cpu_clocks="fixed")
+    assert unmet(record, "cannot be used with `cpu_clocks: fixed`")
     assert cpufreq(bench) == ["1200000", "3000000"]
 
 
@@ -233,7 +261,7 @@ def test_a_cpus_clock_is_set_by_others_without_permission(
     clock = bench[0].topology.root / CPUS / f"cpu{CPU}/cpufreq/scaling_max_freq"
     (srun := tmp_path / "srun").write_text(
         f"""#!/bin/sh
-        for word; do case $word in --cpu-freq=*) echo ${{word#*=}} > {clock};; esac; done
+        case $* in *--cpu-freq=2000000-2000000:Performance*) echo 2000000 > {clock};; esac
         echo "$*" > {tmp_path}/flags; echo ready; read _; echo 3000000 > {clock}"""
     )
     srun.chmod(0o755)

@@ -6,8 +6,9 @@ from support.controls import Controls
 from support.project import Project
 
 pytestmark = pytest.mark.slurm
-# Like a GPU under a power cap, these take no clock above 1500 MHz.
-PROLOG = 'mhz=${SLURMD_TRES_FREQ#gpu:}; [ -n "$mhz" ] && [ "$mhz" -le 1500 ] || exit 0'
+# Like Slurm 24.11, it needs a memory clock. Like a GPU under a power cap, it stays below 1500 MHz.
+PROLOG = """mhz=$(expr "$SLURMD_TRES_FREQ" : 'gpu:\\([0-9]*\\),memory=high$')
+[ -n "$mhz" ] && [ "$mhz" -le 1500 ] || exit 0"""
 CONFIG = """
 plots: {timelines: 0}
 targets: {t: {nodes: gpu1, gpus: 2}}

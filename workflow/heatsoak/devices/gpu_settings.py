@@ -10,6 +10,6 @@ def power_limit(vendor: str, uuid: str, pci_address: str) -> GpuSetting:
     return (hip.PowerLimit if vendor == vendors.AMD.name else cuda.PowerLimit)(uuid, pci_address)
 
 
-def clock(vendor: str, uuid: str, pci_address: str) -> GpuSetting:
-    """It reads as None, since only the clock under load shows whether it is locked."""
+def clock(vendor: str, uuid: str, pci_address: str) -> cuda.Clock | hip.Clock:
+    """It reads as None, so it is restored to its default. That would undo a site's own lock."""
     return (hip.Clock if vendor == vendors.AMD.name else cuda.Clock)(uuid, pci_address)

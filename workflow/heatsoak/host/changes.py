@@ -84,7 +84,7 @@ def _read_back(setting: Setting, value: Any) -> None:
     while (found := setting.read()) not in (None, value):
         if time.monotonic() > deadline:
             raise Unmet(f"{setting} was set to {value}, but is {found}")
-        time.sleep(0.01)
+        time.sleep(0.001)  # a node has hundreds of cpufreq files to wait for
 
 
 @contextmanager

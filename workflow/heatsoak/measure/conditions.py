@@ -1,39 +1,36 @@
 """A run's power limit and clocks: set on the devices that it loads, and checked by the sensors."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 
-from heatsoak import workloads
 from heatsoak.config.models import SiteCommands
-from heatsoak.devices import gpu_settings
-from heatsoak.devices.gpus import has_mask
+from heatsoak.devices import gpu_settings, vendors
 from heatsoak.devices.interface import GpuSetting
 from heatsoak.host import clocks
 from heatsoak.host.changes import Changes, Forbidden, Unmet
 from heatsoak.host.cpus import Topology, format_list
-from heatsoak.measure import harness, indirect_settings
+from heatsoak.measure import condition_gpus, harness, indirect_settings
+from heatsoak.measure.condition_gpus import Facts
 from heatsoak.measure.indirect_settings import SiteSetting
 from heatsoak.measure.messages import LanePlan, LaneResult
 from heatsoak.plan.conditions import UNITS
 from heatsoak.plan.specs import Point
-from heatsoak.sampling.sensors import nvidia
 from heatsoak.store import readings
-from heatsoak.store.outcomes import Outcome, Phase, Scalar, kind_of
+from heatsoak.store.outcomes import Outcome, Phase
 from heatsoak.store.records import Record
 from heatsoak.store.traces import Trace
-from heatsoak.workloads.base import UserProgram
-
-Facts = Mapping[str, Mapping[str, Scalar]]
 
 # How far a sampled mean may be from its setting. A CPU's clocks lie 100 MHz apart.
-_TOLERANCE = {"power_limit": 0.002, "gpu_clock": 0.02, "cpu_clock": 0.03}
+_TOLERANCE = {"power_limit": 0.002, "gpu_clock": 0.02, "cpu_clock": 0.02}
+# An NVIDIA GPU's clocks lie 15 MHz apart, and it never runs above a lock.
+_ABOVE_NVIDIA_LOCK = 0.003
 _BUSY_PERCENT = 50
 _ASK = {
     "power_limit": "for root, or for a command that sets power limits",
@@ -48,6 +45,18 @@ _OVERRIDDEN = {
     "cpu_clock": "Power or heat may have held it down, so try a lower clock. Otherwise ask the "
     "administrator whether cpufreq controls the clock, or Slurm's --cpu-freq is enabled",
 }
+_EXCEEDED = {
+    "power_limit": "Ask the administrator what else sets its power limit",
+    "gpu_clock": "Ask the administrator whether clocks can be locked, or Slurm's --gpu-freq is "
+    "enabled",
+    "cpu_clock": "Turbo may raise a CPU's highest listed clock, so try a lower one. Otherwise ask "
+    "the administrator whether cpufreq controls the clock, or Slurm's --cpu-freq is enabled",
+}
+_Setting = TypeVar("_Setting", bound=GpuSetting)
+
+
+class _Irreversible(Unmet):
+    """The old setting could not be restored after the change. The message says what to do."""
 
 
 @dataclass
@@ -58,7 +67,8 @@ class Settings:
     facts: Facts
     changes: Changes
     topology: Topology = field(default_factory=Topology)
-    _gpus: list[str] = field(default_factory=list)
+    _gpus: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By condition and loaded GPU, the GPU that has its setting."""
     _cpus: list[int] = field(default_factory=list)
     _slurm_flags: list[str] = field(default_factory=list)
     _setters: dict[str, str] = field(default_factory=dict)
@@ -69,6 +79,9 @@ class Settings:
     @property
     def _wanted(self) -> dict[str, float]:
         return self.point.conditions.settings
+
+    def _value(self, key: str) -> float:
+        return _in_own_unit(key, self._wanted[key])
 
     def apply(self, plan: LanePlan) -> None:
         """Called once the worker has said which devices the run loads."""
@@ -82,8 +95,10 @@ class Settings:
                     self._setters[key] = "directly"
                     if key == "cpu_clock":
                         self._set_cpus()
+                    elif key == "gpu_clock":
+                        self._set_gpu_clocks(lanes)
                     else:
-                        self._set_gpus(key, lanes)
+                        self._set_power_limits(lanes)
             if self._slurm_flags:
                 with self._explaining(next(x for x, by in self._setters.items() if by == "Slurm")):
                     self.changes.enter_context(indirect_settings.slurm_step(self._slurm_flags))
@@ -94,53 +109,79 @@ class Settings:
 
     @contextmanager
     def _explaining(self, key: str) -> Iterator[None]:
+        failure = f"{key} {_shown(key, self._wanted[key])} was not set"
         try:
             yield
+        except _Irreversible as error:
+            raise Unmet(f"{failure}: {error}") from error
         except Unmet as error:
             advice = f"Ask the administrator {_ASK[key]}. Name such a command in `site_commands`"
             if not isinstance(error, Forbidden):
                 advice = "Choose another value, or ask the administrator why this one is refused"
-            asked = _shown(key, self._wanted[key])
-            raise Unmet(f"{key} {asked} was not set: {error}. {advice}") from error
+            raise Unmet(f"{failure}: {error}. {advice}") from error
 
-    def _set_gpus(self, key: str, lanes: list[LaneResult]) -> None:
-        facts = self.facts
-        self._gpus = self._gpus or _loaded_gpus(self.point, lanes, facts)
-        make = gpu_settings.power_limit if key == "power_limit" else gpu_settings.clock
-        value = _in_own_unit(key, self._wanted[key])
+    def _set_power_limits(self, lanes: list[LaneResult]) -> None:
+        key, facts = "power_limit", self.facts
+        loaded = condition_gpus.loaded(self.point, lanes, facts)
+        self._gpus[key] = {x: condition_gpus.with_power_limit(x, facts) for x in loaded}
+        for setting in self._checked(key, gpu_settings.power_limit):
+            try:
+                self.changes.make(setting, self._value(key))
+            except Forbidden:
+                if not self._ask_site(key, str(setting), _placeholders(setting), setting):
+                    raise
+
+    def _set_gpu_clocks(self, lanes: list[LaneResult]) -> None:
+        key, loaded = "gpu_clock", condition_gpus.loaded(self.point, lanes, self.facts)
+        self._gpus[key] = {x: x for x in loaded}
+        found = self._checked(key, gpu_settings.clock)
+        # The site's commands come first, since only they can put a site's own lock back.
+        if all(self._ask_site(key, str(x), _placeholders(x), x) for x in found):
+            return
+        for setting in found:
+            with suppress(Forbidden):  # it does not say
+                if setting.is_locked():
+                    raise _Irreversible(
+                        f"{setting} is already locked, and could not be restored. Ask the "
+                        "administrator to unlock it, or for `site_commands` that restore the lock"
+                    )
+        try:
+            for setting in found:
+                self.changes.make(setting, self._value(key))
+        except Forbidden:
+            # Slurm sets all of a job's GPUs. Versions 23.02 to 25.11 need a memory clock too.
+            flag = f"--gpu-freq={self._value(key):g},memory=high"
+            if not (set(loaded) == condition_gpus.among(self.facts) and self._ask_slurm(key, flag)):
+                raise
+
+    def _checked(self, key: str, make: Callable[[str, str, str], _Setting]) -> list[_Setting]:
+        """The setting of each GPU. No GPU is changed unless all take the value."""
         found = [
-            make(str(facts[x]["vendor"]), x, str(facts[x].get("pci_address"))) for x in self._gpus
+            make(str(self.facts[x]["vendor"]), x, str(self.facts[x].get("pci_address")))
+            for x in dict.fromkeys(self._gpus[key].values())
         ]
         for setting in found:
             with suppress(Forbidden):  # it does not say what it takes
-                setting.check(value)
-        for setting in found:
-            try:
-                self.changes.make(setting, value)
-            except Forbidden:
-                # Slurm sets all of a job's GPUs, and no power limit.
-                can_ask_slurm = key == "gpu_clock" and set(self._gpus) == _gpus_among(facts)
-                device = {"uuid": setting.uuid, "pci_address": setting.pci_address}
-                if self._ask_site(key, str(setting), device, setting):
-                    continue
-                if can_ask_slurm and self._ask_slurm(key, f"--gpu-freq={value:g}"):
-                    return
-                raise
+                setting.check(self._value(key))
+        return found
 
     def _set_cpus(self) -> None:
+        if any(x.params().get("cpu_clocks") == "fixed" for x in condition_gpus.members(self.point)):
+            # While turbo is off, cpufreq shows a lower limit than the one to restore.
+            raise _Irreversible("it cannot be used with `cpu_clocks: fixed`. Remove one of them")
         khz = round(self._wanted["cpu_clock"] / 1e3)
         try:
             clocks.lock(self.changes, self.topology, self._cpus, khz)
         except Forbidden:
-            cpus = format_list(clocks.with_siblings(self.topology, self._cpus))
-            mask = sum(
-                1 << cpu for cpu in self._cpus
-            )  # Slurm sets the CPUs that a step is bound to
+            threads = clocks.with_siblings(self.topology, self._cpus)
+            cpus = format_list(threads)
+            # Slurm sets the CPUs that a step is bound to. For a single value it uses the userspace
+            # governor, which intel_pstate and amd-pstate lack by default.
+            mask = sum(1 << cpu for cpu in threads if cpu in self.topology.allowed)
+            flags = f"--cpu-freq={khz}-{khz}:Performance", f"--cpu-bind=mask_cpu:{mask:#x}"
             if not (
                 self._ask_site("cpu_clock", f"the clock of CPUs {cpus}", {"cpus": cpus})
-                or self._ask_slurm(
-                    "cpu_clock", f"--cpu-freq={khz}", f"--cpu-bind=mask_cpu:{mask:#x}"
-                )
+                or self._ask_slurm("cpu_clock", *flags)
             ):
                 raise
 
@@ -152,8 +193,7 @@ class Settings:
         direct: GpuSetting | None = None,
     ) -> bool:
         if command := getattr(self.point.conditions.site_commands or SiteCommands(), key):
-            value = _in_own_unit(key, self._wanted[key])
-            self._setters[key] = "the site's command"
+            value, self._setters[key] = self._value(key), "the site's command"
             self.changes.make(SiteSetting(name, command, device, value, direct), value)
         return bool(command)
 
@@ -182,18 +222,26 @@ class Settings:
             if key == "cpu_clock":
                 devices = [f"cpu:{cpu}" for cpu in self._cpus]
             else:  # a result of the CPU or the node was measured under the settings of all GPUs
-                devices = [outcome.device_id] if outcome.device_id in self._gpus else self._gpus
+                gpus, own = self._gpus.get(key, {}), outcome.device_id
+                devices = [gpus[own]] if own in gpus else list(gpus.values())
             quantity = "power_limit" if key == "power_limit" else "clock"
             means = _sampled(trace, devices, quantity, window)
             asked = f"{key} {_shown(key, wanted)}"
             if not means:
                 return f"{asked} is not confirmed, since no sensor read it during the run"
-            device = max(means, key=lambda each: abs(means[each] - wanted))
-            if abs(means[device] / wanted - 1) > _TOLERANCE[key]:
-                found = f"{device} had {_shown(key, round(means[device]))}"
-                return f"{asked} did not take effect: {found}. {_OVERRIDDEN[key]}"
-            outcome.details[f"sampled_{key}"] = means[device]
+            furthest_first = sorted(means.items(), key=lambda each: -abs(each[1] - wanted))
+            for device, mean in furthest_first:
+                if not -_TOLERANCE[key] <= mean / wanted - 1 <= self._most_above(key, device):
+                    found = f"{device} had {_shown(key, round(mean))}"
+                    advice = (_EXCEEDED if mean > wanted else _OVERRIDDEN)[key]
+                    return f"{asked} did not take effect: {found}. {advice}"
+            outcome.details[f"sampled_{key}"] = furthest_first[0][1]
         return ""
+
+    def _most_above(self, key: str, device: str) -> float:
+        if key == "gpu_clock" and self.facts[device]["vendor"] != vendors.AMD.name:
+            return _ABOVE_NVIDIA_LOCK
+        return _TOLERANCE[key]
 
 
 def hold_for_all(record: Record, checked: Outcome, gather: Callable[[str], list[str]]) -> None:
@@ -215,44 +263,16 @@ def _fail(outcome: Outcome, reason: str) -> None:
 
 
 def _in_own_unit(key: str, value: float) -> float:
-    """Watts or MHz."""
-    return value / 1e6 if UNITS[key] == "Hz" else value
+    """Watts or MHz, rounded to the milliwatts and kHz that drivers count."""
+    return round(value / 1e6 if UNITS[key] == "Hz" else value, 3)
+
+
+def _placeholders(setting: GpuSetting) -> dict[str, str]:
+    return {"uuid": setting.uuid, "pci_address": setting.pci_address}
 
 
 def _shown(key: str, value: float) -> str:
     return f"{_in_own_unit(key, value):.5g} {'MHz' if UNITS[key] == 'Hz' else 'W'}"
-
-
-def _gpus_among(facts: Facts) -> set[str]:
-    return {name for name, each in facts.items() if each.get("kind") == "gpu" and "model" in each}
-
-
-def _loaded_gpus(point: Point, lanes: list[LaneResult], facts: Facts) -> list[str]:
-    gpus = {lane.outcome.device_id for lane in lanes if lane.outcome.on_gpu}
-    gpus.update(*(lane.peers for lane in lanes), _seen_by_processes(point, facts))
-    if not gpus:
-        raise Unmet("the run loads no GPU")
-    for gpu in gpus:
-        if gpu not in facts:
-            raise Unmet(f"no sensor reads {gpu}")
-        if facts[gpu].get("parent") or facts[gpu].get("mig"):
-            raise Unmet(f"{gpu} is shared through MIG")
-    return sorted(gpus)
-
-
-def _seen_by_processes(point: Point, facts: Facts) -> Iterator[str]:
-    """Ranks and programs may load any GPU that they see. A program's `env` may hide some."""
-    workload = workloads.thaw(point.workload)
-    for member in getattr(workload, "members", [workload]):
-        is_program, device = isinstance(member, UserProgram), str(member.params().get("device"))
-        if is_program or (member.node_span() and kind_of(device) == "gpu"):
-            own = point.conditions.variables() | (member.environment if is_program else {})
-            if not has_mask(own):
-                yield from _gpus_among(facts)
-            elif "CUDA_VISIBLE_DEVICES" in own and (seen := nvidia.visible(os.environ | own)):
-                yield from seen
-            else:
-                raise Unmet("its `env` does not say clearly which GPUs it uses")
 
 
 def _sampled(trace: Trace, devices: list[str], quantity: str, window: Phase) -> dict[str, float]:

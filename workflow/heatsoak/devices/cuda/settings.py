@@ -1,7 +1,8 @@
 """A GPU's power limit and clock, through NVML."""
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pynvml as nvml
@@ -15,6 +16,8 @@ _REFUSALS = (
     nvml.NVML_ERROR_NOT_SUPPORTED,
     nvml.NVML_ERROR_FUNCTION_NOT_FOUND,
 )
+_CLOCK_SETTING = 0x2  # among the reasons that hold a clock down
+_LOOKS, _BETWEEN_LOOKS_S = 5, 0.1
 
 
 @contextmanager
@@ -51,12 +54,23 @@ class Clock(GpuSetting):
     def check(self, value: float) -> None:
         """The driver would take another clock in its place."""
         with _nvml(self.uuid) as gpu:
-            memory = max(nvml.nvmlDeviceGetSupportedMemoryClocks(gpu))
-            clocks = nvml.nvmlDeviceGetSupportedGraphicsClocks(gpu, memory)
+            memory = nvml.nvmlDeviceGetSupportedMemoryClocks(gpu)
+            clocks = memory and nvml.nvmlDeviceGetSupportedGraphicsClocks(gpu, max(memory))
+        if not clocks:
+            return
         self._require_within(value, min(clocks), max(clocks), "MHz")
         if value not in clocks:
             below, above = max(x for x in clocks if x < value), min(x for x in clocks if x > value)
             raise Unmet(f"the nearest clocks that {self.uuid} has are {below} and {above} MHz")
+
+    def is_locked(self) -> bool:
+        """NVML has no call that reads a lock. It shows only while it holds the clock down."""
+        with _nvml(self.uuid) as gpu:
+            for _ in range(_LOOKS):  # a clock that is just changing is not locked
+                if not _held_by_lock(gpu):
+                    return False
+                time.sleep(_BETWEEN_LOOKS_S)
+        return True
 
     def read(self) -> None:
         with _nvml(self.uuid):
@@ -68,3 +82,13 @@ class Clock(GpuSetting):
                 nvml.nvmlDeviceResetGpuLockedClocks(gpu)
             else:
                 nvml.nvmlDeviceSetGpuLockedClocks(gpu, round(value), round(value))
+
+
+def _held_by_lock(gpu: Any) -> bool:
+    """Application clocks give the same reason, but they are a separate setting."""
+    if nvml.nvmlDeviceGetCurrentClocksEventReasons(gpu) != _CLOCK_SETTING:
+        return False
+    application_mhz = None
+    with suppress(nvml.NVMLError):  # CUDA 13 deprecates them
+        application_mhz = nvml.nvmlDeviceGetApplicationsClock(gpu, nvml.NVML_CLOCK_GRAPHICS)
+    return bool(nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_GRAPHICS) != application_mhz)

@@ -1,0 +1,63 @@
+"""The GPUs that a run's power limit and clock apply to."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from heatsoak import workloads
+from heatsoak.devices.gpus import has_mask
+from heatsoak.host.changes import Unmet
+from heatsoak.measure.messages import LaneResult
+from heatsoak.plan.specs import Point
+from heatsoak.sampling.sensors import nvidia
+from heatsoak.store.outcomes import Scalar, kind_of
+from heatsoak.workloads.base import UserProgram, Workload
+
+Facts = Mapping[str, Mapping[str, Scalar]]
+
+
+def members(point: Point) -> list[Workload]:
+    workload = workloads.thaw(point.workload)
+    return getattr(workload, "members", [workload])
+
+
+def among(facts: Facts) -> set[str]:
+    return {name for name, each in facts.items() if each.get("kind") == "gpu" and "model" in each}
+
+
+def loaded(point: Point, lanes: list[LaneResult], facts: Facts) -> list[str]:
+    gpus = {lane.outcome.device_id for lane in lanes if lane.outcome.on_gpu}
+    gpus.update(*(lane.peers for lane in lanes), _seen_by_processes(point, facts))
+    if not gpus:
+        raise Unmet("the run loads no GPU")
+    for gpu in gpus:
+        if gpu not in facts:
+            raise Unmet(f"no sensor reads {gpu}")
+        if facts[gpu].get("parent") or facts[gpu].get("mig"):
+            raise Unmet(f"{gpu} is shared through MIG")
+        if facts[gpu].get("partition") not in (None, "SPX"):
+            raise Unmet(f"{gpu} is a partition, so its settings would apply to other partitions")
+    return sorted(gpus)
+
+
+def with_power_limit(gpu: str, facts: Facts) -> str:
+    """The GPU through which this one's limit is set. An MI250's first die has that of both."""
+    if not facts[gpu].get("shares_power"):
+        return gpu
+    dies = [x for x in among(facts) if facts[x].get("power_domain") == facts[gpu]["power_domain"]]
+    if len(dies) < 2:
+        raise Unmet(f"{gpu} shares its power limit with a die that this job does not have")
+    return next((die for die in dies if facts[die].get("power_limit")), gpu)
+
+
+def _seen_by_processes(point: Point, facts: Facts) -> Iterator[str]:
+    """Ranks and programs may load any GPU that they see. A program's `env` may hide some."""
+    for member in members(point):
+        is_program, device = isinstance(member, UserProgram), str(member.params().get("device"))
+        if is_program or (member.node_span() and kind_of(device) == "gpu"):
+            own = point.conditions.variables() | (member.environment if is_program else {})
+            if not has_mask(own):
+                yield from among(facts)
+            elif "CUDA_VISIBLE_DEVICES" in own and (seen := nvidia.visible(os.environ | own)):
+                yield from seen
+            else:
+                raise Unmet("its `env` does not say clearly which GPUs it uses")
