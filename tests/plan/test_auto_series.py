@@ -8,6 +8,7 @@ import pytest
 from heatsoak.errors import HeatsoakError
 from heatsoak.measure import precision
 from heatsoak.plan.job_tracking import unmade
+from heatsoak.plan.specs import read_job
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts import stored_rules
@@ -109,3 +110,12 @@ def test_accept_refuses_the_results_of_an_experiment_from_before_its_edit(read):
 def test_the_manifest_has_the_units_of_conditions(read):
     plan = read("experiments: {e: {workload: gemm, cpu_clock: [2GHz, 3GHz]}}").plan()
     assert plan.manifest.declarations["gemm"].axes["cpu_clock"].unit == "Hz"
+
+
+def test_a_spec_holds_each_point_once_and_reads_back_whole(read):
+    text = ONE.replace("gemm", "gemm, size: [64, 128], cpu_clock: 2GHz, env: {MODE: [a, 1]}")
+    plan = read(text).plan()
+    plan.freeze()
+    [(name, job)] = plan.jobs.items()
+    assert (len(job.tasks), plan.specs[name].count(b'"timeout_s"')) == (36, 4)
+    assert read_job(plan.campaign, name) == job

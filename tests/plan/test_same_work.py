@@ -43,6 +43,10 @@ def finish(request, *, day=1, value=1.0, driver="570.1", old=False, **node):
             record.started, record.job = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(day), name
             request.campaign.add(replace(record, work=None) if old else record)
     if old:
+        for name, spec in plan.specs.items():  # each task had a copy of its point
+            job = json.loads(spec)
+            job["tasks"] = [{"point": point} for point in job["tasks"]["points"].values()]
+            request.campaign.job_path(name, ".json").write_text(json.dumps(job))
         stripped = [replace(point, work=None) for point in plan.manifest.points]
         request.campaign.write_manifest(replace(plan.manifest, points=stripped))
     return request.campaign

@@ -11,7 +11,6 @@ from heatsoak.errors import HeatsoakError
 from heatsoak.units import show_seconds
 
 if TYPE_CHECKING:
-    from heatsoak.plan.estimates import Estimates
     from heatsoak.plan.planner import Plan
 
 CONTEXT = {"allow_extra_args": True}  # as in Snakemake, one --config takes several KEY=VALUE
@@ -48,11 +47,18 @@ def command(
     plan = request.plan()
     tasks = [task for job in plan.jobs.values() for task in job.tasks]
     estimates = Estimates(plan.campaign, plan.manifest, tasks, plan.stored)
+    one_of_each = {task.point.id: task for task in tasks}  # a point's repeats take equally long
+    run_s = {point: estimates.run_s(task) for point, task in one_of_each.items()}
     print(
         f"Campaign {request.config.campaign}, {'on Slurm' if request.slurm else 'on this host'}\n"
     )
-    _print_experiments(plan, estimates)
-    _print_totals(plan, estimates, request.slurm)
+    _print_experiments(plan, run_s)
+    _print_totals(plan, run_s, request.slurm)
+    if any(estimates.is_guess(task) for task in tasks if task.is_certain):
+        print("The time of a program that has not run yet is not known, so its share is a guess.")
+    for obstacle in dict.fromkeys(point.obstacle for point in plan.manifest.points):
+        if obstacle:
+            print(f"Cannot be measured now: {obstacle}")
     for sentence in peer_counts.unjudged(request.requested, request.config.accept):
         print(sentence)
     for name, job in plan.jobs.items() if verbose else ():
@@ -64,11 +70,10 @@ def command(
             print(f"  {task.point.id} #{task.repeat}:", *params)
 
 
-def _print_experiments(plan: "Plan", estimates: "Estimates") -> None:
+def _print_experiments(plan: "Plan", run_s: dict[str, float]) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    times = {task.key: estimates.run_s(task) for job in plan.jobs.values() for task in job.tasks}
     rows: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     seconds: dict[tuple[str, ...], float] = defaultdict(float)
     for point in plan.manifest.points:
@@ -76,7 +81,7 @@ def _print_experiments(plan: "Plan", estimates: "Estimates") -> None:
         keys = plan.manifest.run_keys(point, plan.stored)
         pending = sum(key in plan.manifest.due for key in keys)
         rows[row].update(points=1, runs=len(keys), done=len(keys) - pending, pending=pending)
-        seconds[row] += sum(times.get(key, 0) for key in keys)
+        seconds[row] += pending * run_s.get(point.point, 0)
     table = Table("experiment", "target", "workload", box=None, pad_edge=False)
     for heading in (counted := ("points", "runs", "done", "pending")) + ("time left",):
         table.add_column(heading, justify="right")
@@ -85,14 +90,16 @@ def _print_experiments(plan: "Plan", estimates: "Estimates") -> None:
     Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
 
 
-def _print_totals(plan: "Plan", estimates: "Estimates", slurm: bool) -> None:
+def _print_totals(plan: "Plan", run_s: dict[str, float], slurm: bool) -> None:
     from heatsoak.plan.jobs import longest_s
+    from heatsoak.plan.specs import Task
 
     jobs = plan.jobs.values()
     needed = {key for x in plan.manifest.points for key in plan.manifest.run_keys(x, plan.stored)}
-    tasks = [task for job in jobs for task in job.tasks if task.key in needed]
-    spare = [task for job in jobs for task in job.tasks if task.key not in needed]
-    total_s = sum(map(estimates.run_s, tasks))
+    tasks, spare = list[Task](), list[Task]()
+    for task in (task for job in jobs for task in job.tasks):
+        (tasks if task.key in needed else spare).append(task)
+    total_s, spare_s = (sum(run_s[task.point.id] for task in each) for each in (tasks, spare))
     points = len({point.point for point in plan.manifest.points})
     print(f"\nPoints: {points}. Runs to make: {len(tasks)}. Jobs: {len(jobs)}.")
     if slurm:
@@ -104,10 +111,5 @@ def _print_totals(plan: "Plan", estimates: "Estimates", slurm: bool) -> None:
             f"timeouts add up to {show_seconds(longest_s(tasks + spare))}."
         )
     if spare:
-        spare_s = show_seconds(sum(map(estimates.run_s, spare)))
-        print(f"`repeats: auto` adds up to {len(spare)} runs ({spare_s}) if the results are noisy.")
-    if any(estimates.is_guess(task) for task in tasks if task.is_certain):
-        print("The time of a program that has not run yet is not known, so its share is a guess.")
-    for obstacle in dict.fromkeys(point.obstacle for point in plan.manifest.points):
-        if obstacle:
-            print(f"Cannot be measured now: {obstacle}")
+        more = f"{len(spare)} runs ({show_seconds(spare_s)})"
+        print(f"`repeats: auto` adds up to {more} if the results are noisy.")

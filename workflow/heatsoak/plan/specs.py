@@ -5,9 +5,9 @@ import json
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter
+from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
 import heatsoak
 from heatsoak import workloads
@@ -124,11 +124,33 @@ class Task:
 
 
 @dataclass(frozen=True)
+class _StoredTasks:
+    """Tasks as a spec holds them. Each point is stored once, however many repeats it has."""
+
+    points: dict[str, Point]
+    runs: list[tuple[str, int, int]]
+    """A point's id, a repeat and an attempt."""
+
+
+_STORED_TASKS = TypeAdapter(_StoredTasks)
+
+
+def _pack(tasks: list[Task]) -> _StoredTasks:
+    points = {task.point.id: task.point for task in tasks}
+    return _StoredTasks(points, [(task.point.id, task.repeat, task.attempt) for task in tasks])
+
+
+def _unpack(data: object) -> list[Task]:
+    stored = _STORED_TASKS.validate_python(data)
+    return [Task(stored.points[point], repeat, attempt) for point, repeat, attempt in stored.runs]
+
+
+@dataclass(frozen=True)
 class Job:
     """Runs that are made one after another in one allocation."""
 
     label: str
-    tasks: list[Task]
+    tasks: Annotated[list[Task], PlainValidator(_unpack), PlainSerializer(_pack)]
     interval_s: float
     resources: dict[str, str | int] = field(default_factory=dict)
     """What Snakemake's Slurm plugin asks for."""
