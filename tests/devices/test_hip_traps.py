@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 from fakes.hip import MI250X, MI300X
-from support.running import ok
+from support.running import ok, run
 
 from heatsoak.devices.blas import Matmul
 from heatsoak.devices.interface import Matrix
@@ -27,6 +27,13 @@ def test_no_gpu_starts_hipblaslt_while_another_captures(hip):
 
         own.graph(meanwhile)
         assert started[0].result().choices
+
+
+def test_tf32_is_refused_where_hipblaslt_would_use_fp32(hip):
+    hip.has_tf32_kernels = False
+    (outcome,) = run("gemm", device="gpu:0", size=64, dtype="tf32", warmup=0)
+    assert (outcome.status, outcome.figures, outcome.at_fault) == ("failed", [], False)
+    assert "no tf32 product of order 64, and would use fp32" in outcome.reason
 
 
 def test_memory_is_pinned_in_a_container_that_hides_numa_policies(hip, monkeypatch):

@@ -50,6 +50,7 @@ class Hip(Cuda):
     hardware_queues: int = 4
     keeps_scratch: bool = False
     may_read_numa_policy: bool = True
+    has_tf32_kernels: bool = True
     queues: dict = field(default_factory=dict)
     allocations: list = field(default_factory=list)
     """The kind and flags of each."""
@@ -267,8 +268,9 @@ class Hip(Cuda):
         kind = self.handles[a]["dtype"], self.handles[operation]["arithmetic"]
         later = [(0, 6), (1000, 2)] if self.target.startswith("gfx942") else []
         require(kind in [(0, 2), (2, 2), (14, 2), *later], BLAS_NOT_SUPPORTED)
+        first = 3 if kind == (0, 6) and self.has_tf32_kernels else 1  # or it gives those of fp32
         for number in range(2):
-            write(results + 56 * number, 1 + number)
+            write(results + 56 * number, first + number)
         write(count, 2, ctypes.c_int)
 
     def hipblasLtMatmul(
@@ -276,7 +278,7 @@ class Hip(Cuda):
         size, stream
     ):  # fmt: skip
         scalars = [matrix(each, "f4", 1, 1)[0, 0] for each in (alpha, beta)]
-        require(read(algorithm)[0] in (1, 2) and scalars == [1, 0], BLAS_INVALID_VALUE)
+        require(read(algorithm)[0] in (1, 2, 3, 4) and scalars == [1, 0], BLAS_INVALID_VALUE)
         require(self._block(space, size).kind == "gpu", BLAS_INVALID_VALUE)
         layout, transposed = self.handles[a_is], self.handles[operation].get(0) == TRANSPOSED
         operands = [(at, self.handles[x]["pitch"]) for at, x in ((a, a_is), (b, b_is), (d, d_is))]

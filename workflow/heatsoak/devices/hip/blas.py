@@ -6,7 +6,8 @@ from contextlib import ExitStack
 from heatsoak.devices import native
 from heatsoak.devices.hip import driver, rocm
 from heatsoak.devices.interface import MOST_ALGORITHMS, WORKSPACE_BYTES, Matrix, Product
-from heatsoak.devices.native import Argument, Call, address, words
+from heatsoak.devices.native import Argument, Call, Words, words
+from heatsoak.errors import Unavailable
 
 LIBRARY = "hipBLASLt"
 OVERRIDES = {"tf32": [("HIPBLASLT_OVERRIDE_COMPUTE_TYPE_XF32", value) for value in "02"]}
@@ -17,7 +18,7 @@ COMPUTE_FP32, COMPUTE_TF32 = 2, 6
 AS_STORED, TRANSPOSED = 111, 112
 ATOMICS_NOT_ALLOWED = 0
 TRANSPOSE_A, MOST_WORKSPACE_BYTES = 0, 1
-HEURISTIC_BYTES = 56  # it begins with the algorithm
+HEURISTIC_BYTES = 56  # it begins with the algorithm, and that with its kernel's 32-bit number
 NOT_SUPPORTED = 7
 
 
@@ -58,33 +59,50 @@ class _Matmul:
         self._queueing = (workspace, WORKSPACE_BYTES, stream)
         self._one, self._zero = (ctypes.c_float * 1)(1), (ctypes.c_float * 1)(0)
         self._handle = _create(stack, "hipblasLt")
-        arithmetic = COMPUTE_TF32 if dtype == "tf32" else COMPUTE_FP32
-        self._operation = _create(stack, "hipblasLtMatmulDesc", arithmetic, DATA_TYPES["fp32"])
-        transposed = (ctypes.c_int32 * 1)(TRANSPOSED)
-        _call("hipblasLtMatmulDescSetAttribute", self._operation, TRANSPOSE_A, transposed, 4)()
+        self._operation = _operation(stack, COMPUTE_TF32 if dtype == "tf32" else COMPUTE_FP32)
         self._inputs, self._output = (
             _create(stack, "hipblasLtMatrixLayout", DATA_TYPES[each], order, order, pitch)
             for each in (dtype, result)
         )
-        self._algorithms = ctypes.create_string_buffer(MOST_ALGORITHMS * HEURISTIC_BYTES)
-        self.choices = self._suggest(_create(stack, "hipblasLtMatmulPreference"))
         _call("hipblasLtGetVersion", self._handle, version := words(0))()
         self.library = f"{LIBRARY} {version[0]}"
+        self._algorithms = self._suggest(self._operation, stack)
+        self.choices = len(self._algorithms)
+        if dtype == "tf32":
+            # Without a tf32 kernel for this size, it suggests those of fp32 and does not say so.
+            # A kernel has only one arithmetic.
+            for_fp32 = self._suggest(_operation(stack, COMPUTE_FP32), stack)
+            if _kernels(self._algorithms) & _kernels(for_fp32):
+                raise Unavailable(
+                    f"{self.library} has no tf32 product of order {order}, and would use fp32"
+                )
 
     def queue(self, a: int, b: int, c: int, choice: int) -> None:
         inputs = (self._one, a, self._inputs, b, self._inputs)
         outputs = (self._zero, c, self._output, c, self._output)
-        algorithm = address(self._algorithms) + choice * HEURISTIC_BYTES
-        arguments = (self._operation, *inputs, *outputs, algorithm, *self._queueing)
+        arguments = (self._operation, *inputs, *outputs, self._algorithms[choice], *self._queueing)
         _call("hipblasLtMatmul", self._handle, *arguments)()
 
-    def _suggest(self, preference: int) -> int:
+    def _suggest(self, operation: int, stack: ExitStack) -> list[Words]:
+        preference = _create(stack, "hipblasLtMatmulPreference")
         limit, count = words(WORKSPACE_BYTES), words(0)
         _call("hipblasLtMatmulPreferenceSetAttribute", preference, MOST_WORKSPACE_BYTES, limit, 8)()
+        found = (ctypes.c_uint64 * (HEURISTIC_BYTES // 8) * MOST_ALGORITHMS)()
         layouts = (self._inputs, self._inputs, self._output, self._output)
-        arguments = (self._operation, *layouts, preference, MOST_ALGORITHMS, self._algorithms)
+        arguments = (operation, *layouts, preference, MOST_ALGORITHMS, found)
         _call("hipblasLtMatmulAlgoGetHeuristic", self._handle, *arguments, count)(NOT_SUPPORTED)
-        return int(count[0])
+        return found[: count[0]]
+
+
+def _operation(stack: ExitStack, arithmetic: int) -> int:
+    found = _create(stack, "hipblasLtMatmulDesc", arithmetic, DATA_TYPES["fp32"])
+    transposed = (ctypes.c_int32 * 1)(TRANSPOSED)
+    _call("hipblasLtMatmulDescSetAttribute", found, TRANSPOSE_A, transposed, 4)()
+    return found
+
+
+def _kernels(algorithms: list[Words]) -> set[int]:
+    return {ctypes.c_int32.from_buffer(each).value for each in algorithms}
 
 
 def _call(name: str, *arguments: Argument) -> Call:
