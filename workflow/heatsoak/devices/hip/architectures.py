@@ -8,6 +8,9 @@ from typing import NamedTuple
 # By PCI device id, since boards have names such as "AMD INSTINCT MI200 (MCM) OAM LC MBA HPE C2".
 MI100, MI210, MI250 = ("0x7388", "0x738c", "0x738e"), ("0x740f",), ("0x7408", "0x740c")
 MI300A, MI300X = ("0x74a0",), ("0x74a1",)
+# The highest clocks of the cores and the memory in MHz, from which AMD's published peaks follow.
+HIGHEST_CLOCKS = dict.fromkeys(MI210 + MI250, (1700, 1600))
+HIGHEST_CLOCKS |= dict.fromkeys(MI300A + MI300X, (2100, 1300))
 
 
 class Architecture(NamedTuple):
