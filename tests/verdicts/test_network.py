@@ -66,6 +66,14 @@ def test_each_fault_is_named_and_only_its_node_drained(tmp_path, count, faults, 
     assert words in said(verdicts)
 
 
+def test_one_lucky_pair_among_noisy_ones_drains_nobody(tmp_path):
+    shares = [[1, 89, 92, 108], [90, 1, 96, 114], [91, 93, 1, 101], [104, 94, 91, 1]]
+    verdicts = judged(tmp_path, np.array(shares) / 120 * RATE)
+    assert "drain" not in lists(verdicts)
+    assert "n3" in lists(verdicts)["retest"]
+    assert "too noisy" in said(verdicts)
+
+
 def test_a_path_has_a_row_with_its_peer(tmp_path):
     rows = judged(tmp_path, planted(even(4, noise=0), (s_[1, 2], 0.25))).rows
     (row,) = rows[rows["verdict"] != "pass"].itertuples()

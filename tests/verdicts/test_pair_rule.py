@@ -35,8 +35,9 @@ def test_a_small_sound_network_seldom_has_a_failure(count):
     assert alarms <= 1
 
 
-def test_four_noisy_nodes_are_seldom_drained():
-    assert sum(any(outcome(even(4, 0.07, seed))[:2]) for seed in range(60)) <= 1
+@pytest.mark.parametrize(("noise", "unlucky"), [(0.05, [113, 147, 163]), (0.1, [40, 176, 193])])
+def test_four_noisy_nodes_are_not_drained(noise, unlucky):
+    assert not any(any(outcome(even(4, noise, seed))[:2]) for seed in [*range(30), *unlucky])
 
 
 def test_all_pairs_of_1024_nodes():

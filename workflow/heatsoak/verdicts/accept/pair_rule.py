@@ -66,12 +66,24 @@ def diagnose(
     # A host's own fault slows even its best pair. A slow uplink leaves those under its switch fast.
     best = _best_bounds(pd.concat(hosts.values()), noise, by_hops, rules).at_least(floor)
     slow = {role: (own["best"] < best.suspect).to_numpy() for role, own in hosts.items()}
-    others = pairs[~_involving(pairs, slow) & (pairs["speed"] > 0)]
-    scatter = min(_scatter(pairs, slow), _MOST_SCATTER)
-    host, path = (
-        each.at_least(floor) for each in _pair_bounds(others, best, noise, scatter, by_hops, rules)
-    )
+
+    def without(left_out: dict[str, Flags]) -> tuple[pd.DataFrame, Bounds, Bounds]:
+        """The other hosts' pairs, and the bounds that they give for a host and for a path."""
+        rest = pairs[~_involving(pairs, left_out) & (pairs["speed"] > 0)]
+        scatter = min(_scatter(pairs, left_out), _MOST_SCATTER)
+        host, path = _pair_bounds(rest, best, noise, scatter, by_hops, rules)
+        return rest, host.at_least(floor), path.at_least(floor)
+
+    others, host, path = without(slow)
     even = not (others["first"] < path.fail).mean() > _MOST_SLOW
+    # In noise, one lucky pair makes most hosts look slow, and is then the reference itself. So a
+    # host must also be behind the pairs of the hosts that are only suspect.
+    far_behind = {
+        role: ((own["best"] < best.fail) & (own["median"] < host.fail)).to_numpy()
+        for role, own in hosts.items()
+    }
+    has_suspects = any((far_behind[role] != slow[role]).any() for role in ROLES)
+    beyond_noise = (without(far_behind)[1] if has_suspects else host).fail
 
     for role, own in hosts.items():
         # Behind a slow uplink, a host's best is the best of few pairs, and so is a little low too.
@@ -95,6 +107,7 @@ def diagnose(
             "it may share a slow switch with its neighbours. Measure all their pairs": sampled
             & _among_neighbours(own["median"] < host.fail),
             "pairs hinder each other, and it was not measured alone": ~own["sure"] & (not even),
+            "the results are too noisy to be sure. Add repeats": own["median"] >= beyond_noise,
         }
         doubt = pd.Series(_first(doubts, "")).where(failing, "")
         # Where pairs share uplinks, a host's fault may show only in its pairs under one switch.
