@@ -52,9 +52,9 @@ def with_power_limit(gpu: str, facts: Facts) -> str:
 def _seen_by_processes(point: Point, facts: Facts) -> Iterator[str]:
     """Ranks and programs may load any GPU that they see. A program's `env` may hide some."""
     for member in members(point):
-        is_program, device = isinstance(member, UserProgram), str(member.params().get("device"))
-        if is_program or (member.node_span() and kind_of(device) == "gpu"):
-            own = point.conditions.variables() | (member.environment if is_program else {})
+        program = member if isinstance(member, UserProgram) else None
+        if program or (member.node_span() and kind_of(str(member.params().get("device"))) == "gpu"):
+            own = point.conditions.variables() | (program.environment if program else {})
             if not has_mask(own):
                 yield from among(facts)
             elif "CUDA_VISIBLE_DEVICES" in own and (seen := nvidia.visible(os.environ | own)):

@@ -142,7 +142,7 @@ class Settings:
             with suppress(Forbidden):  # it does not say
                 if setting.is_locked():
                     raise _Irreversible(
-                        f"{setting} is already locked, and could not be restored. Ask the "
+                        f"{setting} is already locked, and the run would undo that. Ask the "
                         "administrator to unlock it, or for `site_commands` that restore the lock"
                     )
         try:
