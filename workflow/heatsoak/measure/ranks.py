@@ -8,18 +8,20 @@ import platform
 import sys
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from threading import Event, RLock, Thread
 from typing import Any, NamedTuple
 
 from heatsoak.errors import HeatsoakError, RankLost, parsing
-from heatsoak.host import own_rank
+from heatsoak.host import allocation, lock, own_rank
 from heatsoak.host.cpus import Topology
 from heatsoak.host.fingerprint import hostname
-from heatsoak.measure.runner import Runner
+from heatsoak.measure.runner import Runner, open_runner
 from heatsoak.measure.transports import ByMpi, Transport
+from heatsoak.sampling.sensors.quantities import WITHIN_NODE
+from heatsoak.store.campaign import Campaign
 from heatsoak.store.records import Record
 from heatsoak.units import seconds
 
@@ -87,9 +89,20 @@ class Ranks:
             part = cores[sharing.index(self.rank) * each :][:each]
             os.sched_setaffinity(0, {cpu for core in part for cpu in core})
 
-    @property
-    def first_on_host(self) -> bool:
-        return all(place.host != platform.node() for place in self.placements[: self.rank])
+    @contextmanager
+    def job_runner(
+        self, interval_s: float, campaign: Campaign, categories: Iterable[str] = WITHIN_NODE
+    ) -> Iterator[Runner]:
+        """This rank's runner in a job, once it is the job's turn on this host."""
+        # Slurm nodes may share a host, where a second rank would wait for the first one's lock.
+        first = all(place.host != platform.node() for place in self.placements[: self.rank])
+        with (
+            lock.turn(measuring=True) if first else nullcontext(),
+            open_runner(interval_s, campaign, categories=categories) as runner,
+        ):
+            runner.missing_cpus = allocation.missing_cpus(self.placements[self.rank].cpus)
+            runner.agree_start, runner.check = self.agree_start, self.check
+            yield runner
 
     def gather(self, value: Any = None) -> list[Any]:
         """Wait until every rank is here, and return what each brought."""

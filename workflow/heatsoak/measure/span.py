@@ -19,13 +19,13 @@ from tempfile import TemporaryFile
 from ClusterShell.NodeSet import NodeSet
 
 from heatsoak.errors import HeatsoakError, RankLost
-from heatsoak.host import allocation, group, hub, launch, lock, logs
+from heatsoak.host import group, hub, launch, logs
 from heatsoak.host.fingerprint import hostname
 from heatsoak.host.processes import contained
 from heatsoak.measure import blame, conditions, job_files
 from heatsoak.measure.messages import RunResult
 from heatsoak.measure.ranks import Ranks, in_touch
-from heatsoak.measure.runner import Runner, open_runner
+from heatsoak.measure.runner import Runner
 from heatsoak.measure.transports import ByTcp
 from heatsoak.plan.specs import Job, Task
 from heatsoak.sampling.sensors.quantities import CATEGORIES
@@ -74,12 +74,10 @@ def _measure(
     campaign: Campaign, name: str, job: Job, transport: ByTcp, begin: Callable[[], None]
 ) -> None:
     tasks = [task for task in job.tasks if task.point.node in ("", hostname())]
-    with in_touch(transport) as ranks, ExitStack() as stack:
-        if ranks.first_on_host:  # Slurm nodes may share a host
-            stack.enter_context(lock.turn(measuring=True))
-        runner = stack.enter_context(open_runner(job.interval_s, campaign, categories=CATEGORIES))
-        runner.missing_cpus = allocation.missing_cpus(ranks.placements[ranks.rank].cpus)
-        runner.agree_start, runner.check = ranks.agree_start, ranks.check
+    with (
+        in_touch(transport) as ranks,
+        ranks.job_runner(job.interval_s, campaign, CATEGORIES) as runner,
+    ):
         begin()
         measure = partial(_run, runner=runner, ranks=ranks)
         job_files.make(campaign, name, job, job_files.agreed(campaign, tasks, ranks), measure)

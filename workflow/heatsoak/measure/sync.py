@@ -7,21 +7,18 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from threading import Timer
 from typing import NoReturn
 
 from heatsoak.errors import HeatsoakError, RankLost
-from heatsoak.host import allocation, lock
 from heatsoak.host.fingerprint import hostname
 from heatsoak.host.launch import Launcher
 from heatsoak.host.processes import contained, describe_exit
 from heatsoak.measure import job_files, rank_state
 from heatsoak.measure.rank_state import Ending
 from heatsoak.measure.ranks import Ranks, joined
-from heatsoak.measure.runner import open_runner
 from heatsoak.plan import job_tracking
 from heatsoak.plan.specs import Job
 from heatsoak.store.campaign import Campaign
@@ -105,11 +102,8 @@ def _measure(campaign: Campaign, name: str, job: Job, ranks: Ranks) -> None:
     if sorted(placed := [place.name for place in ranks.placements]) != sorted(job.ranks):
         raise HeatsoakError(f"{job.launcher} put the ranks on {placed}, not one on each node")
     tasks = [task for task in job.tasks if task.point.node == hostname()]
-    # Slurm nodes may share a host, where a second rank would wait for the first one's lock.
-    turn = lock.turn(measuring=True) if ranks.first_on_host else nullcontext()
-    with turn, open_runner(job.interval_s, campaign) as runner:
+    with ranks.job_runner(job.interval_s, campaign) as runner:
         ranks.steer(runner)
-        runner.missing_cpus = allocation.missing_cpus(ranks.placements[ranks.rank].cpus)
         agreed = job_files.agreed(campaign, tasks, ranks)
         job_files.make(campaign, name, job, agreed, runner.measure)
 
