@@ -205,6 +205,8 @@ class Outcome:
     """A digest of that file's name and text."""
     file_length = Detail[int]()
     """Of that text, in characters. The first release did not store it."""
+    least_devices = Detail[int]()
+    """If that text does not name its device: how many such devices it shows its host to have."""
 
     def __post_init__(self) -> None:
         if self.kind == "node":

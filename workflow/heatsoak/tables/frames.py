@@ -33,6 +33,17 @@ _LACKS = {
 }
 
 
+@dataclass(frozen=True)
+class LostGpu:
+    host: str
+    id: str
+    record: str
+    """The last record that shows it."""
+    had: int
+    has: int
+    """The number of the host's GPUs, then and now."""
+
+
 @dataclass
 class Tables:
     """The column `run`, where a table has it, is the index of its row in `runs`.
@@ -73,6 +84,7 @@ class Tables:
     folder: Path = Path()
     awaited: int = 0
     """How many runs have yet to be made by jobs that are queued or running."""
+    lost_gpus: list[LostGpu] = field(default_factory=list)
 
     @cached_property
     def measurements(self) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from heatsoak.tables import (
     error_rows,
     frames,
     listing,
+    lost_gpus,
     pairs,
     run_table,
     sample_parts,
@@ -36,7 +37,7 @@ def gather(campaign: Campaign, samples: Path | None = None) -> Tables:
         declarations[name] = _merged(declarations.get(name, declaration), declaration)
     facts = [(*key, display.level(value) or None) for *key, value in _items(hosts["facts"])]
     unread = sorted(_items(hosts["unread"]))
-    errors = error_rows.table(listed)
+    errors, lost = error_rows.table(listed), list(lost_gpus.find(listed))
     runs, attempts, warnings, axes, stored_rows = run_table.build(campaign, listed, declarations)
     stored_rows, stored_before = np.split(stored_rows, [len(runs)])
     rows, awaited = listed.rows, len(listed.awaited)
@@ -85,6 +86,7 @@ def gather(campaign: Campaign, samples: Path | None = None) -> Tables:
         element_bytes=run_table.bytes_per_element(campaign),
         folder=campaign.folder,
         awaited=awaited,
+        lost_gpus=lost,
     )
 
 
