@@ -95,6 +95,20 @@ def test_a_time_limit_adds_no_runs(read, limit, jobs):
     assert set(gather(request.campaign).runs.status) == {"ok"}
 
 
+def test_a_later_job_adds_nothing_to_a_redone_series_that_has_ended(read):
+    text = "targets: {t: {time_limit: 3min}}\n" + ONE.replace("gemm", "gemm, duration: 15s")
+    assert len(measure(read(text), lambda n: 100 + 10 * n)) > 1
+    assert [n for job in measure(read(text, redo="e")) for n in job] == [1, 2, 3, 4]
+    assert ending(read(text)) == (4, "within 1%", "")
+
+
+def test_a_failed_repeat_past_the_ending_is_made_again(read):
+    measure(read(ONE), lambda n: 0 if n == 7 else 100 + 10 * n)
+    looser = ONE.replace("max_repeats: 9", "max_repeats: 9, repeat_precision: 90%")
+    assert measure(read(looser)) == [[7]]
+    assert measure(read(looser)) == []
+
+
 def test_accept_refuses_the_results_of_an_experiment_from_before_its_edit(read):
     text = "experiments: {a: {workload: stream}, b: {workload: gemm, size: 64}}"
     measure(read(text))

@@ -87,17 +87,17 @@ FIRST = [(1, WIDE), (2, WIDE), (3, WIDE)]
 @pytest.mark.parametrize(
     ("made", "series"),
     [
-        (runs(), (4, "")),
-        (runs(*FIRST, (4, WIDE)), (4, "")),
-        (runs(*FIRST, (4, NARROW)), (4, "within 1%")),
-        (runs(*FIRST, (4, WIDE), (5, None)), (5, "the run did not succeed")),
-        (runs(*((n, WIDE) for n in range(1, 9))), (8, "max_repeats")),
+        (runs(), (4, "", 4)),
+        (runs(*FIRST, (4, WIDE)), (4, "", 5)),
+        (runs(*FIRST, (4, NARROW)), (4, "within 1%", 4)),
+        (runs(*FIRST, (4, WIDE), (5, None)), (5, "the run did not succeed", 5)),
+        (runs(*((n, WIDE) for n in range(1, 9))), (8, "max_repeats", 8)),
         # The second repeat was made again, so the fourth's precision is of other values.
-        (runs((1, WIDE), (9, WIDE), (3, WIDE), (4, NARROW)), (4, "")),
+        (runs((1, WIDE), (9, WIDE), (3, WIDE), (4, NARROW)), (4, "", 5)),
         # What is left from before a redo does not count.
-        (runs(*FIRST, (4, WIDE), (0.5, NARROW)), (4, "")),
+        (runs(*FIRST, (4, WIDE), (0.5, NARROW)), (4, "", 5)),
         # It went on for other nodes' sake, and failed then.
-        (runs(*FIRST, (4, NARROW), (5, NARROW), (6, None)), (6, "within 1%")),
+        (runs(*FIRST, (4, NARROW), (5, NARROW), (6, None)), (6, "within 1%", 6)),
     ],
 )
 def test_which_repeats_count(made, series):

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 
 from heatsoak.host.fingerprint import hostname
-from heatsoak.plan.specs import Task, read_job
+from heatsoak.plan.specs import Point, Task, read_job
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.job_state import JobState, Stage
 from heatsoak.store.manifest import run_key
 from heatsoak.store.outcomes import Outcome, Status, device_of
 from heatsoak.store.records import Record
+from heatsoak.store.repeats import Series
+from heatsoak.store.summaries import RecordFile, RecordSummary
 
 
 @contextmanager
@@ -37,16 +40,38 @@ def unmade(campaign: Campaign, tasks: Iterable[Task]) -> Iterator[Task]:
     """The tasks that have no record and are still needed. The caller may make each as it comes."""
     finished = set()
     for task in tasks:
-        if task.point.id not in finished and _may_count(campaign, task):
-            if not campaign.record_path(task.key, task.attempt).exists():
-                yield task
-            if is_last_repeat(campaign, task):
-                finished.add(task.point.id)
+        if task.point.id in finished or campaign.record_path(task.key, task.attempt).exists():
+            continue
+        if task.is_certain or task.repeat <= _series(campaign, task.point).needed:
+            yield task
+        else:
+            finished.add(task.point.id)
 
 
-def _may_count(campaign: Campaign, task: Task) -> bool:
-    """Not if the series of `repeats: auto` has ended before it, as it may in an earlier job."""
-    return task.is_certain or bool(newest_attempt(campaign, task.point.id, task.repeat - 1))
+def is_last_repeat(campaign: Campaign, task: Task) -> bool:
+    """Whether it is made, and `repeats: auto` needs no more after it."""
+    rule = task.point.auto
+    if not rule or task.repeat < rule.least:
+        return False
+    made = campaign.record_path(task.key, task.attempt).exists()
+    return made and _series(campaign, task.point).needed <= task.repeat
+
+
+def _series(campaign: Campaign, point: Point) -> Series:
+    """As the tables and the next plan will see it."""
+
+    def newest(repeat: int) -> RecordSummary | None:
+        if not (attempt := newest_attempt(campaign, point.id, repeat)):
+            return None
+        return _summary(campaign, campaign.file(run_key(point.id, repeat), attempt))
+
+    assert point.auto
+    return point.auto.series(map(newest, range(1, point.auto.most + 1)))
+
+
+@cache
+def _summary(campaign: Campaign, file: RecordFile) -> RecordSummary:
+    return campaign.read_summary(file.key, file.attempt)
 
 
 def newest_attempt(campaign: Campaign, point: str, repeat: int) -> int:
@@ -55,13 +80,6 @@ def newest_attempt(campaign: Campaign, point: str, repeat: int) -> int:
     while found := [n for n in range(1, 6) if campaign.record_path(key, newest + n).exists()]:
         newest += found[-1]
     return newest
-
-
-def is_last_repeat(campaign: Campaign, task: Task) -> bool:
-    """Whether it is made, and `repeats: auto` needs no more after it."""
-    if not (task.point.auto and campaign.record_path(task.key, task.attempt).exists()):
-        return False
-    return campaign.read_summary(task.key, task.attempt).is_last(task.repeat, task.point.auto)
 
 
 def close(campaign: Campaign, job: str, reason: str = "", *, node_failed: bool = False) -> bool:

@@ -146,7 +146,7 @@ def _lacking(
     if not (rule := requested.point.auto):
         return lacking
     # Each repeat's precision rests on those before it, so the series goes on from its first gap.
-    length, ending = rule.series([stored.get(key) for key in keys])
+    length, ending, _ = rule.series(map(stored.get, keys))
     gap = min([*lacking, length + 1])
     return [] if ending and gap > length else list(range(gap, len(keys) + 1))
 

@@ -61,14 +61,12 @@ class Manifest:
 
     def run_keys(self, point: ExpectedPoint, newest: Mapping[str, RecordSummary]) -> list[str]:
         """The runs of a point. Under `repeats: auto`, those that it is known to need so far."""
-        keys = [run_key(point.point, number + 1) for number in range(point.repeats)]
-        if not point.auto:
-            return keys
-        current = [
-            newest[key]
-            if key in newest and newest[key].attempt >= self.due.get(key, (0,))[0]
-            else None
-            for key in keys
-        ]
-        length, ending = point.auto.series(current)
-        return keys[: length if ending or not current[length - 1] else length + 1]
+
+        def current(repeat: int) -> RecordSummary | None:
+            last = newest.get(key := run_key(point.point, repeat))
+            return last if last and last.attempt >= self.due.get(key, (0,))[0] else None
+
+        repeats = range(1, point.repeats + 1)
+        if point.auto:
+            repeats = repeats[: point.auto.series(map(current, repeats)).needed]
+        return [run_key(point.point, repeat) for repeat in repeats]

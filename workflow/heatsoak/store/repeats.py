@@ -1,7 +1,7 @@
 """`repeats: auto`: when a point has been repeated often enough."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple, Protocol
@@ -34,6 +34,8 @@ class Series(NamedTuple):
     length: int
     ending: str
     """Why no more are needed. Empty if more are."""
+    needed: int
+    """How many it is known to need so far: these, and the next one if it is sure to go on."""
 
 
 @dataclass(frozen=True)
@@ -55,21 +57,22 @@ class StopRule:
         reached = precision is not None and precision <= self.precision
         return self.goal if reached else ""
 
-    def series(self, made: Sequence[Repeat | None]) -> Series:
-        """From the newest record of each repeat up to the most.
+    def series(self, made: Iterable[Repeat | None]) -> Series:
+        """From the newest record of each repeat up to the most. It reads no more than it needs.
 
         A repeat's precision rests on those before it, so it holds only if they are older. Repeats
         that follow the ending count too, since nodes that run together wait for each other.
         """
-        newest, ending = 0.0, ""
-        for repeat, run in enumerate(made, start=1):
+        newest, ending, length, last = 0.0, "", 0, None
+        for run in made:
             in_order = run is not None and (run.started >= newest or not run.started)
-            if repeat > self.least and not in_order:
-                return Series(repeat - 1, ending)
+            if length >= self.least and not in_order:
+                return Series(length, ending, length + 1 if last and not ending else length)
+            length, last = length + 1, run
             if run:
                 newest, precision = max(newest, run.started), run.precision if in_order else None
-                ending = ending or self.reason(repeat, run.status == "ok", precision)
-        return Series(len(made), ending or (MAX_REPEATS if made[-1] else ""))
+                ending = ending or self.reason(length, run.status == "ok", precision)
+        return Series(length, ending or (MAX_REPEATS if last else ""), length)
 
 
 def main_figures(record: Record) -> dict[object, float]:

@@ -8,7 +8,6 @@ from pydantic import TypeAdapter
 
 from heatsoak.store.outcomes import Status
 from heatsoak.store.records import Record
-from heatsoak.store.repeats import StopRule
 from heatsoak.store.software import Software
 from heatsoak.store.work import Files
 
@@ -56,9 +55,6 @@ class RecordSummary(NamedTuple):
     """Why it has its status, unless that is ok."""
     precision: float | None = None
     damaged: bool = False
-
-    def is_last(self, repeat: int, rule: StopRule) -> bool:
-        return bool(rule.reason(repeat, self.status == "ok", self.precision))
 
     @classmethod
     def of(cls, record: Record) -> "RecordSummary":
