@@ -106,6 +106,15 @@ def test_amd_units(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("level", "highest"), [("AUTO", (1e9, 1e9)), ("DETERMINISM", (2.1e9, 1.3e9))]
+)
+def test_a_lowered_limit_is_not_an_amd_gpus_highest_clock(monkeypatch, level, highest):
+    state = {"gpu_perf_level": f"AMDSMI_DEV_PERF_LEVEL_{level}", "clock_info": {"max_clk": 1000}}
+    facts = amd_gpus(monkeypatch, MI300X, **state)[0].facts["amd-0"]
+    assert (facts["clock_max"], facts["memory_clock_max"]) == highest
+
+
+@pytest.mark.parametrize(
     ("statuses", "pending", "failed"),
     [([], False, False), ([0, 1], True, False), ([2], False, True)],
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from heatsoak.devices.hip import masks
-from heatsoak.devices.hip.architectures import MI100, MI250, MI300A
+from heatsoak.devices.hip.architectures import HIGHEST_CLOCKS, MI100, MI250, MI300A
 from heatsoak.devices.hip.smi import LOCK, UNSET, Device, devices, library
 from heatsoak.devices.pcie import TRANSFER_RATES, generation_of
 from heatsoak.errors import Unavailable
@@ -310,9 +310,17 @@ class _Gpu:
                 )
         fixed = {"kind": "gpu", "vendor": "AMD", "byte_order": "little"}
         own = {"pci_address": self.address, "chip": self.chip, "partition": self.partition}
-        return (
-            fixed | {key: value or None for key, value in own.items()} | known(NoReading, **asked)
-        )
+        found = self._without_lock(known(NoReading, **asked))
+        return fixed | {key: value or None for key, value in own.items()} | found
+
+    def _without_lock(self, facts: dict[str, Scalar]) -> dict[str, Scalar]:
+        """amdsmi gives a lowered limit as the highest clock. A slow GPU would seem at its peak."""
+        with suppress(NoReading):
+            if self.chip in HIGHEST_CLOCKS and _level(self.get("gpu_perf_level")) != 0:  # AUTO
+                keys = ("clock_max", "memory_clock_max")
+                for key, mhz in zip(keys, HIGHEST_CLOCKS[self.chip], strict=True):
+                    facts[key] = facts[key] and mhz * 1e6
+        return facts
 
 
 def _has_page(status: int, bad_pages: list[dict[str, int]]) -> bool:
