@@ -41,7 +41,11 @@ def judge(tables: Tables, rules: Accept) -> Verdicts:
     failed = network.failed_before(tables, rows[rows["of_pairs"]], rules)
     hosts_before, paths_before = retests.between_hosts(failed, between_hosts)
     del rows
-    found = [*faults.find(tables, rules), *missing_runs.find(tables)]
+    found = [
+        *faults.find(tables, rules),
+        *missing_runs.find(tables),
+        *missing_runs.lost_gpus(tables),
+    ]
     settings, from_settings = _settings(tables, rules)
     found += from_settings
     verdicts = _devices(tables, results, found, rules)

@@ -76,6 +76,17 @@ def find(tables: Tables) -> Iterator[Finding]:
             )
 
 
+def lost_gpus(tables: Tables) -> Iterator[Finding]:
+    """They do not fail, since someone may have taken them out."""
+    for gpu in tables.lost_gpus:
+        reason = (
+            f"gone from the host, which had {display.plural(gpu.had, 'GPU')} in {gpu.record}, and "
+            f"now shows {gpu.has}. If this is on purpose, give `campaign` a new name"
+        )
+        device = Device(gpu.host, gpu.id)
+        yield Finding(device, Verdict.NOT_MEASURED, reason, missing=1, software=True)
+
+
 def _unmet(runs: pd.DataFrame) -> "pd.Series[bool]":
     return detail(runs, Outcome.unmet_condition).notna()
 
