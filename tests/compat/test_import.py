@@ -7,7 +7,7 @@ from support.outputs import STREAM, as_csv, tables
 from support.project import Project
 
 from heatsoak.compat import importers
-from heatsoak.config.acceptance import Accept
+from heatsoak.config.acceptance import Accept, Floor
 from heatsoak.errors import HeatsoakError
 from heatsoak.store.campaign import Campaign
 from heatsoak.tables.gather import gather
@@ -111,6 +111,40 @@ def test_each_node_burn_line_is_a_device_and_sizes_stay_apart():
     mixed = imported(third=BURN.format(1000, 1200) + BURN.format(100_000, 3600))
     assert list(mixed.runs["footprint"].dropna()) == [36e7]
     assert sorted(mixed.runs["case"].value_counts()) == [1, 5]
+
+
+LINE, READY = BURN.format(1000, 1200), "n1:gpu finished initialisation in 1.5 seconds\n"
+POWER, OTHER = "n1:power [total 2100]\n", LINE.replace("n1", "n2")
+
+
+@pytest.mark.parametrize(
+    ("logs", "verdict"),
+    [
+        ([LINE * 3], "not_judged"),
+        ([LINE, LINE, LINE], "not_judged"),
+        ([(READY + LINE) * 3], "not_judged"),
+        ([(LINE + POWER) * 3], "not_judged"),
+        ([f"0: {LINE}" * 3], "not_judged"),
+        ([(READY * 2 + LINE * 2) * 2], "not_judged"),
+        ([LINE + OTHER, LINE + OTHER], "not_judged"),
+        ([READY * 3 + LINE * 3], "pass"),
+        ([LINE + POWER + LINE * 3], "pass"),
+        (["".join(f"{task:2}: {LINE}" for task in (9, 10, 11))], "pass"),
+        ([LINE * 4 + OTHER * 4], "pass"),
+        ([LINE, OTHER, LINE.replace("n1", "n3")], "pass"),
+    ],
+)
+def test_node_burn_lines_pass_as_peers_only_if_they_are_of_different_gpus(logs, verdict):
+    tables = imported(**{f"log{number}": text for number, text in enumerate(logs)})
+    gpus = [each for each in judge(tables, Accept()).by_device if each.kind == "gpu"]
+    assert {each.verdict for each in gpus} == {verdict}
+    assert all("may be repeats" in x.reason for each in gpus for x in each.findings)
+    assert judge(tables, Accept(floors=[Floor.from_text("bandwidth>=1TB/s")])).accepted
+
+
+def test_a_slow_line_of_one_node_still_fails():
+    found = judge(imported(log=LINE * 3 + BURN.format(800, 960)), Accept()).devices
+    assert list(found["verdict"]) == ["fail"] + ["not_judged"] * 3
 
 
 def test_node_burns_power_is_the_nodes_and_is_not_judged():

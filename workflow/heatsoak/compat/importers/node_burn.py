@@ -20,6 +20,9 @@ _REST = re.compile(
 _POWER = re.compile(r"(?<![\w.-])([\w.-]+):power\s+\[(?:([^\[\]\n]*)\])?", re.I)
 _READING = re.compile(r"(\w{1,20})\s+(-?nan|inf|\d{1,40})", re.I)
 _CRASH = re.compile(r"srun: error: ([\w.-]+): tasks? (\d{1,7}(?:[,-]\d{1,7})*): [^\n]{0,200}")
+# What a rank prints before it burns, unless --batch is given; and the label of `srun --label`.
+_READY = re.compile(r"(?<![\w.-])([\w.-]+):(cpu|gpu)\s+finished\s+initialisation", re.I)
+_TASK = re.compile(r"^ *(\d{1,7}): +([\w.-]+):(cpu|gpu)\s", re.I | re.M)
 _LOADS = ("node-burn-gemm", "node-burn-stream")
 _MOST_TASKS = 1024
 _MOST_WATTS = 1e6
@@ -53,7 +56,29 @@ def runs(source: Source) -> list[Run]:
         name = f"node-burn-{workload}"
         found.append(Run(name, name, params, outcome, host))
         loads[host][device] = f"{device} {workload}" + (f" {rest[4]} GB" if rest[4] else "")
+    least = _least_devices(source.text, found, Counter(run.host for run in powers))
+    for run in found:
+        run.outcome.least_devices = max(1, least[run.host, run.outcome.device])
     return found + [run for run in powers if run.outcome.figures]
+
+
+def _least_devices(text: str, found: list[Run], powers: Counter[str]) -> Counter[tuple[str, str]]:
+    """By host and kind of device, how many ranks ran at once. Lines that came one after another
+    may all be of one device."""
+    lines = Counter((run.host, run.outcome.device) for run in found)
+    if ready := list(_READY.finditer(text)):
+        burning, most = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+        for line in sorted([*ready, *_START.finditer(text)], key=re.Match.start):
+            key = line[1], line[2].lower()
+            burning[key] = burning[key] + 1 if line.re is _READY else max(0, burning[key] - 1)
+            most[key] = max(most[key], burning[key])
+        return Counter({key: min(most[key], count) for key, count in lines.items()})
+    if powers:  # each launch prints one such line on each node
+        return Counter({key: count // powers.get(key[0], count) for key, count in lines.items()})
+    if tasks := {(task, host, device.lower()) for task, host, device in _TASK.findall(text)}:
+        return Counter((host, device) for _, host, device in tasks)
+    # Several hosts in one log mean a parallel launch, in which each rank prints one line.
+    return lines if len({run.host for run in found}) > 1 else Counter()
 
 
 def _garbled(line: re.Match[str]) -> HeatsoakError:

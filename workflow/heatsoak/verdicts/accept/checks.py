@@ -54,6 +54,8 @@ class Result(NamedTuple):
     yardstick: Yardstick
     no_pass: str = ""
     """See `Outcome.no_pass`."""
+    least_devices: float = math.nan
+    """See `Outcome.least_devices`."""
 
     @property
     def device(self) -> Device:
@@ -72,6 +74,8 @@ class PeerGroup(NamedTuple):
     """How far noise may take a repeat from its device's median, as a fraction of it."""
     limits: fleet_rule.Limits | None = None
     several_kinds_of_route: bool = False
+    may_be_repeats: bool = False
+    """The results do not name their devices, and may come from too few for a pass."""
 
 
 class Check(NamedTuple):
@@ -168,6 +172,8 @@ def _medians(tables: Tables, rows: pd.DataFrame) -> pd.DataFrame:
     table = rows.assign(foreign_load=always).drop_duplicates("result").set_index("result")
     no_pass = detail(tables.runs, Outcome.no_pass).astype(object).fillna("")
     table = table.assign(value=repeats.median(), no_pass=table["run"].map(no_pass))
+    table["least_devices"] = table["run"].map(detail(tables.runs, Outcome.least_devices))
+    table["least_devices"] = table["least_devices"].astype(float)
     yardsticks = yardstick.for_results(tables, rows[~disturbed | always], table)
     return (
         table.assign(
@@ -196,7 +202,8 @@ def _peers(results: list[Result], rules: Accept) -> dict[int, PeerGroup]:
         repeated = [each for each in valued if each.repeats > 1 and math.isfinite(each.scatter)]
         typical = sorted(repeated, key=lambda each: each.scatter)[(len(repeated) - 1) // 2 :]
         scatter = typical[0].scatter if len(repeated) > 1 else 0.0
-        found[group] = PeerGroup(len(valued), z * scatter)
+        too_few = _distinct(valued) < rules.min_peers <= len(valued)
+        found[group] = PeerGroup(len(valued), z * scatter, may_be_repeats=too_few)
         if len(valued) > 1:
             error = scatter / math.sqrt(typical[0].repeats) if scatter else 0.0
             values = np.array([each.value for each in valued])
@@ -209,6 +216,13 @@ def _peers(results: list[Result], rules: Accept) -> dict[int, PeerGroup]:
         several = bool(varied) and members[group][0].mixed_routes
         found[group] = found[group]._replace(limits=limits, several_kinds_of_route=several)
     return found
+
+
+def _distinct(results: list[Result]) -> float:
+    """How many different devices they certainly come from."""
+    unnamed = [each for each in results if not math.isnan(each.least_devices)]
+    by_host = {x.host: x.least_devices for x in sorted(unnamed, key=lambda x: x.least_devices)}
+    return len(results) - len(unnamed) + sum(by_host.values())
 
 
 def _has_no_value(result: Result) -> bool:
@@ -271,6 +285,13 @@ def _against_peers(result: Result, peers: PeerGroup, rules: Accept) -> tuple[Ver
         advice = f"Add a floor, or measure {rules.min_peers} or more devices of this model"
         return Verdict.NOT_JUDGED, f"has no floor and too few peers ({among}). {advice}", math.nan
     if -limits.too_fast <= worse <= limits.suspect:
+        if peers.may_be_repeats:
+            reason = (
+                f"has no floor, and its {peers.devices:,} peers may be repeats, as their log names "
+                f"no device. Add a floor, or import {rules.min_peers} or more hosts, or a log in "
+                "which srun --label numbers the tasks"
+            )
+            return Verdict.NOT_JUDGED, reason, math.nan
         return Verdict.PASS, "", worse
 
     way = "worse" if worse > 0 else "better"
