@@ -12,6 +12,7 @@ from support.synthetic import Fleet, campaign_of, node, simple, trace, uuid
 from heatsoak.compat import importers
 from heatsoak.config.acceptance import Accept, Floor
 from heatsoak.store.campaign import Campaign
+from heatsoak.store.declaration import Axis, Declaration
 from heatsoak.store.manifest import Manifest
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.store.traces import Channel
@@ -19,6 +20,7 @@ from heatsoak.tables import export
 from heatsoak.tables.gather import gather
 from heatsoak.units import read_limit
 from heatsoak.verdicts.accept.judge import judge
+from heatsoak.workloads.transfer.model import Transfer
 
 ODD = ("nid002", 1)
 FIX = "Fix the config or the software"
@@ -507,7 +509,7 @@ def test_a_mig_slice_has_the_faults_of_its_gpu(tmp_path, change):
     assert list(table.index[table["verdict"] != "pass"]) == [("nid002", "MIG-1")]
 
 
-def transfers(folder, rate, routes, hosts=1):
+def transfers(folder, rate, routes, hosts=1, **fields):
     """Verdicts by host, GPU and route. `routes` holds each GPU's number with its places."""
     records = []
     for host in (f"n{n}" for n in range(hosts)):
@@ -519,7 +521,8 @@ def transfers(folder, rate, routes, hosts=1):
             )
             for gpu, places in routes
         ]
-        records.append(simple(host=host, point=host, workload="transfer", outcomes=outcomes))
+        fields = {"workload": "transfer"} | fields
+        records.append(simple(host=host, point=host, outcomes=outcomes, **fields))
     table = verdicts(campaign_of(folder, records).folder).droplevel("host")
     return table.loc[table["verdict"] != "pass", "verdict"].to_dict()
 
@@ -722,6 +725,35 @@ def test_a_healthy_two_socket_campaigns_own_table_passes(tmp_path, distances):
         export.save(getattr(tables, name), tmp_path, name)
     result = heatsoak("accept", tmp_path / "measurements.csv")
     assert (result.status, "4 of 4 measured: 4 pass" in result.out) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("declared", "node", "distance"),
+    [
+        (Transfer.declares, "numa", "numa_distance"),
+        (
+            Declaration(axes={"at": Axis(route="numa"), "hops": Axis(route="distance")}),
+            "at",
+            "hops",
+        ),
+    ],
+)
+def test_a_workload_declares_the_axes_of_its_routes(tmp_path, declared, node, distance):
+    def rate(host, gpu, places):
+        return (50e9 if places[distance] == 10 else 30e9) * (0.5 if gpu == 3 else 1)
+
+    routes = [
+        (gpu, {node: n, distance: 10 if n == gpu // 2 else 32}) for gpu in range(4) for n in (0, 1)
+    ]
+    found = transfers(tmp_path, rate, routes, workload="mine", declaration=declared)
+    assert found == {"n0:gpu3": "fail"}
+
+
+def test_the_first_releases_node_burn_lines_of_one_host_may_be_repeats(tmp_path):
+    figures = [Figure("flops", 4e13, "FLOP/s", "higher")]
+    lines = [Outcome("gpu", f"one:gpu#{n}", figures=figures) for n in (1, 2, 3)]
+    records = [simple(point=f"p{n}", outcomes=[line]) for n, line in enumerate(lines)]
+    assert set(verdicts(campaign_of(tmp_path, records).folder)["verdict"]) == {"not_judged"}
 
 
 def test_imported_cpus_are_not_counted_as_gpus(tmp_path):

@@ -12,6 +12,8 @@ from heatsoak.store.outcomes import Better
 
 Ceiling = Literal["arithmetic", "memory", "copy", "link"]
 """`copy` is half of the memory's peak, for bytes that are read and written but count once."""
+RoutePart = Literal["numa", "gpu", "distance"]
+"""The NUMA node that a GPU works with, one GPU of a pair, or the distance to that node."""
 LINK_SHARE = "link_share"
 """A load with the ceiling `link` gives this share itself, since only it knows its route."""
 SOLO = "solo_"
@@ -59,6 +61,8 @@ class Axis:
     """For a plot's label, such as 'order of the matrices'."""
     condition: bool = False
     """Whether it is a setting or a variable under which the same work is done."""
+    route: RoutePart | None = None
+    """What its number says of the way that a GPU's data takes. Only like routes are peers."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What the first release's ids and records imply, but do not state. Never edit the tables."""
 
 import json
+import re
 from functools import lru_cache
 from pathlib import Path
 
@@ -29,6 +30,12 @@ _MEMORY = {"bandwidth": Metric("B/s", ceiling="memory"), **_TIME}
 _BYTES = {"bandwidth": Metric("B/s"), **_TIME}
 _SECONDS = dict.fromkeys(["duration", "warmup", "up", "down"], Axis("s"))
 _SIZES = _SECONDS | dict.fromkeys(["size", "chunk", "stride"], Axis("B"))
+ROUTES = {
+    "numa": Axis(route="numa"),
+    "numa_distance": Axis(route="distance"),
+    "src_gpu": Axis(route="gpu"),
+    "dst_gpu": Axis(route="gpu"),
+}
 _DECLARATIONS = {
     "gemm": Declaration(
         _FLOPS | {"flops": Metric("FLOP/s", ceiling="arithmetic", near_ceiling=Sizes(8192, 1024))},
@@ -47,12 +54,12 @@ _DECLARATIONS = {
     "link": Declaration(_BYTES, _SIZES),
     "transfer": Declaration(
         _BYTES | {"bandwidth": Metric("B/s", ceiling="link"), "latency": Metric("s", "lower")},
-        _SIZES,
+        _SIZES | ROUTES,
     ),
-    "calls": Declaration(_TIME, _SIZES),
+    "calls": Declaration(_TIME, _SIZES | ROUTES),
     "command": Declaration(_TIME, stepped=False),
     "doctor": Declaration(tests_hardware=False, stepped=False),
-    "comm_scope": Declaration(_BYTES, _SIZES, stepped=False),
+    "comm_scope": Declaration(_BYTES, _SIZES | ROUTES, stepped=False),
     "node-burn-gemm": Declaration(_FLOPS, stepped=False),
     "node-burn-stream": Declaration(_MEMORY, stepped=False),
 }
@@ -87,6 +94,8 @@ def upgrade(outcomes: list[Outcome], facts: dict[str, dict[str, Scalar]]) -> Non
             outcome.vendor = outcome.vendor or "NVIDIA"
         elif outcome.device_id == "cpu":
             outcome.vendor = outcome.vendor or str(facts.get("cpu", {}).get("vendor") or "")
+        if outcome.file_length is None and re.search(r":(cpu|gpu)#\d+$", outcome.device_id):
+            outcome.least_devices = 1  # a line of node-burn
         if outcome.member:
             outcome.member_workload = outcome.member.partition(" ")[0]
 

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
+from heatsoak.store import format1
+from heatsoak.store.declaration import RoutePart
 from heatsoak.store.outcomes import Outcome
 from heatsoak.tables.frames import DEVICE, Tables, detail
-
-_PLACES = ["numa", "src_gpu", "dst_gpu"]
 
 
 def groups(tables: Tables, results: pd.DataFrame, min_peers: int) -> pd.DataFrame:
@@ -13,13 +13,19 @@ def groups(tables: Tables, results: pd.DataFrame, min_peers: int) -> pd.DataFram
     # A user's program names no model, so its peers are the nodes of its target.
     target = results["run"].map(tables.runs["target"]).where(results["model"] == "", "")
     keys = results[["case", "metric", "model"]].assign(target=target, route="", mixed_routes=False)
-    places = results.reindex(columns=[*_PLACES, "numa_distance"]).apply(_numbers)
-    placed = places[_PLACES].notna().any(axis=1) & (results["kind"] == "gpu")
+    places = results.reindex(columns=_axes(tables, "numa", "gpu", "distance")).apply(_numbers)
+    placed = places[_axes(tables, "numa", "gpu")].notna().any(axis=1) & (results["kind"] == "gpu")
     if placed.any():
         routes = _routes(tables, results[placed].assign(**places[placed]), min_peers)
         keys.loc[placed, list(routes)] = routes
     group = keys.groupby(list(keys), sort=False).ngroup()
     return pd.DataFrame({"group": group, "mixed_routes": keys["mixed_routes"]})
+
+
+def _axes(tables: Tables, *parts: RoutePart) -> list[str]:
+    """Those that give these parts of a route. A CSV file declares none, so it has the old names."""
+    declared = [each.axes for each in tables.declarations.values()] or [format1.ROUTES]
+    return sorted({name for axes in declared for name, x in axes.items() if x.route in parts})
 
 
 def _numbers(column: "pd.Series[str]") -> "pd.Series[float]":
@@ -30,13 +36,14 @@ def _numbers(column: "pd.Series[str]") -> "pd.Series[float]":
 
 
 def _routes(tables: Tables, results: pd.DataFrame, min_peers: int) -> pd.DataFrame:
-    """Keys for transfers that name their places. NUMA 0 is near to some GPUs and far from others,
+    """Keys for results that name their places. NUMA 0 is near to some GPUs and far from others,
     so the same case is not the same route, and different cases may be."""
-    axes = [axis for axis in tables.axes if axis in results and axis not in _PLACES]
-    same_work = dict.fromkeys(["experiment", "size", "metric", "model", "numa_distance", *axes])
+    places, distances = _axes(tables, "numa", "gpu"), _axes(tables, "distance")
+    axes = [axis for axis in tables.axes if axis in results and axis not in places]
+    same_work = dict.fromkeys(["experiment", "size", "metric", "model", *distances, *axes])
     work = results.groupby(list(same_work), sort=False, dropna=False).ngroup()
-    pair = results["src_gpu"].notna() | results["dst_gpu"].notna()
-    by_distance = ~pair & results["numa_distance"].notna()
+    pair = results[_axes(tables, "gpu")].notna().any(axis=1)
+    by_distance = ~pair & results[distances].notna().any(axis=1)
 
     # Without distances, a GPU's best NUMA node is its nearest, the second best the next, and so on.
     speed = results["value"].where(results["better"] != "lower", -results["value"])
@@ -49,7 +56,7 @@ def _routes(tables: Tables, results: pd.DataFrame, min_peers: int) -> pd.DataFra
 
     # Nodes of one model are wired alike, so a route's peers are the same route on other hosts.
     slot = _slots(tables).reindex(pd.MultiIndex.from_frame(results[DEVICE])).to_numpy()
-    wired = results.assign(slot=slot).groupby([work, *_PLACES, "slot"], dropna=False)
+    wired = results.assign(slot=slot).groupby([work, *places, "slot"], dropna=False)
     by_wiring = ~by_distance & ~by_rank & (wired["host"].transform("nunique") >= min_peers)
 
     route = pd.Series("any", results.index)

@@ -8,7 +8,7 @@ from heatsoak.store.outcomes import Scalar
 from heatsoak.workloads.base import Lane, Load
 from heatsoak.workloads.calls.settings import COPIES, CallSettings
 from heatsoak.workloads.transfer import routes
-from heatsoak.workloads.transfer.model import Transfer
+from heatsoak.workloads.transfer.model import ROUTE_AXES, Transfer
 
 
 class Calls(CallSettings):
@@ -19,7 +19,7 @@ class Calls(CallSettings):
     name = "calls"
     declares = Declaration(
         metrics={"overhead": Metric("s", None)},
-        axes={"size": Axis("B")},
+        axes={"size": Axis("B")} | ROUTE_AXES,
         methods="Calls are repeated from compiled code, and their time includes that loop's.",
     )
 

@@ -12,6 +12,13 @@ from heatsoak.workloads.base import Lane, Load
 from heatsoak.workloads.transfer import routes
 from heatsoak.workloads.transfer.settings import TransferSettings
 
+ROUTE_AXES = {
+    "numa": Axis(route="numa"),
+    "numa_distance": Axis(route="distance"),
+    "src_gpu": Axis(route="gpu"),
+    "dst_gpu": Axis(route="gpu"),
+}
+
 
 class Transfer(TransferSettings):
     """[Moves `size` bytes](../docs/transfers.md) from `src` to `dst`, and checks what arrived. Each
@@ -25,7 +32,7 @@ class Transfer(TransferSettings):
             "latency": Metric("s", "lower"),
             LINK_SHARE: Metric("1", None),
         },
-        axes=dict.fromkeys(["size", "chunk", "stride"], Axis("B")),
+        axes=dict.fromkeys(["size", "chunk", "stride"], Axis("B")) | ROUTE_AXES,
         methods="A transfer counts each byte that it delivers once, without gaps.",
     )
 
