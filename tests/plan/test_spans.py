@@ -5,11 +5,12 @@ import pytest
 from heatsoak.config.acceptance import Accept
 from heatsoak.config.models import Target
 from heatsoak.errors import HeatsoakError
-from heatsoak.plan import spans
+from heatsoak.plan import job_tracking, spans
 from heatsoak.plan.placement import Placement
+from heatsoak.store.outcomes import Outcome, Pair
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts.accept import verdict_text
-from heatsoak.verdicts.accept.findings import Action
+from heatsoak.verdicts.accept.findings import Action, Verdict
 from heatsoak.verdicts.accept.judge import judge
 from heatsoak.workloads.base import Span
 
@@ -112,3 +113,19 @@ def test_a_thousand_nodes_get_time_to_start_their_ranks(read, entry):
 def test_what_cannot_work_is_refused(read, keys, run, message):
     with pytest.raises(HeatsoakError, match=message):
         read(LISTED + program(keys, run))
+
+
+@pytest.mark.parametrize("node_failed", [False, True])
+def test_no_node_passes_while_its_links_lack_a_run(read, node_failed):
+    plan = read(LISTED + "experiments: {e: {workload: network, repeats: 2}}").plan()
+    plan.freeze()
+    plan.commit()
+    [(name, job)] = plan.jobs.items()
+    for task in (task for task in job.tasks if task.repeat == 1):
+        pairs = [Pair(x, bandwidth=1e9) for x in job.ranks if x != task.point.node]
+        plan.campaign.add(task.record(task.point.node, [Outcome("", pairs=pairs)]))
+    job_tracking.close(plan.campaign, name, "was lost", node_failed=node_failed)
+    assert len(plan.campaign.attempts()) == (8 if node_failed else 4)
+    found = judge(gather(plan.campaign), Accept())
+    assert [x.verdict for x in found.by_device] == 4 * [Verdict.NOT_MEASURED]
+    assert (len(found.hosts(Action.RETEST)), found.hosts(Action.DRAIN)) == (4, set())

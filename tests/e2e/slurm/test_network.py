@@ -6,7 +6,7 @@ from statistics import median
 
 import pytest
 import yaml
-from support.cluster import NODES
+from support.cluster import NODES, wait_for
 from support.wired_cluster import MPI_ENV, RATE_MBIT
 
 pytestmark = pytest.mark.slurm
@@ -20,7 +20,7 @@ def payload_rate(mbit):
     return mbit * 1e6 / 8 * 1448 / 1514
 
 
-def measure(site, **keys):
+def configured(site, **keys):
     """The shipped example, on the nodes and the rate of this cluster."""
     project = site.project()
     config = yaml.safe_load(
@@ -34,6 +34,11 @@ def measure(site, **keys):
     config["accept"]["floors"] = [rate, latency] if "measure" in keys else [rate]
     project.configure(yaml.safe_dump(config))
     project.env |= MPI_ENV
+    return project
+
+
+def measure(site, **keys):
+    project = configured(site, **keys)
     project.snakemake("--profile", "slurm")
     return project
 
@@ -101,3 +106,26 @@ def test_an_unplugged_node_is_drained(wired_site):
     assert_rates(project, {x: 0 for x in PAIRS if "cpu1" in x})
     found, said = failures(project)
     assert found == {("cpu1", "", "drain")}, said
+
+
+@pytest.mark.parametrize(("dead", "slurm_knows"), [("cpu1", True), ("gpu1", False)])
+def test_a_node_that_dies_is_named_and_the_rest_are_measured(wired_site, dead, slurm_knows):
+    """cpu1 leads the job. It notices the death of another node long before Slurm does."""
+    project = configured(wired_site)
+    counter = "ip", "netns", "exec", dead, "cat", "/sys/class/net/fabric/statistics/tx_bytes"
+    with project.running("--profile", "slurm") as snakemake:
+        wait_for(lambda: int(wired_site.run(*counter)) > 2**22, "the first round")
+        wired_site.slurm.power_off(dead)
+        if not slurm_knows:
+            wait_for(project.records, "the job to give up", 200)
+        wired_site.set_node(dead, "down")
+        snakemake.finish(ok=False)
+    found, said = failures(project)
+    assert found == {(node, "", "retest") for node in NODES}, said
+    assert all(dead in reason for reason in project.table("runs").reason)
+
+    project.snakemake("--profile", "slurm", ok=False)
+    assert results(project, "bandwidth").keys() == {x for x in PAIRS if dead not in x}
+    found, said = failures(project)
+    assert found == {(dead, "", "retest")}, said
+    assert dead in project.table("attempts").reason[0], "a retry must not hide a dead node"

@@ -4,7 +4,7 @@ import os
 import subprocess
 from collections.abc import Sequence
 
-from heatsoak.errors import HeatsoakError
+from heatsoak.errors import HeatsoakError, RankLost
 from heatsoak.host import allocation, lock
 from heatsoak.host.fingerprint import hostname
 from heatsoak.measure import span, sync
@@ -28,7 +28,11 @@ def run(campaign: Campaign, name: str) -> None:
         job = load(campaign, name)
         _load_modules(job.modules)
         if job.spans:
-            span.lead(campaign, name, job, begin)
+            try:
+                span.lead(campaign, name, job, begin)
+            except RankLost as error:
+                job_tracking.keep_attempt(campaign, name, hostname(), str(error))
+                raise
             return
         if job.ranks:
             sync.launch(campaign, name, job)

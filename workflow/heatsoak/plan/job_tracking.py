@@ -82,33 +82,33 @@ def newest_attempt(campaign: Campaign, point: str, repeat: int) -> int:
     return newest
 
 
-def close(campaign: Campaign, job: str, reason: str = "", *, node_failed: bool = False) -> bool:
-    """Store why a job has ended, if that is known. True if that added a record.
-
-    A run that may have brought down its job or its node is kept as an attempt, so that a retry
-    which goes well does not hide it.
-    """
+def close(campaign: Campaign, job: str, reason: str = "", *, node_failed: bool = False) -> None:
+    """Store why a job has ended, if that is known."""
     state = campaign.state(job)
     killed = state.stage is Stage.MEASURING
     if killed and not reason:
         reason = state.end_reason
     if reason:
         campaign.set_state(job, JobState(Stage.ENDED_EARLY, state.host, reason))
-    return (killed or node_failed) and _keep_attempt(campaign, job, state.host, f"its job {reason}")
+    if killed or node_failed:
+        keep_attempt(campaign, job, state.host, f"its job {reason}")
 
 
-def _keep_attempt(campaign: Campaign, name: str, host: str, reason: str) -> bool:
+def keep_attempt(campaign: Campaign, name: str, host: str, reason: str) -> None:
+    """Store each node's next run as not measured. It may have brought down the job or a node, and
+    a retry that goes well must not hide that."""
     if not (job := read_job(campaign, name)):
-        return False
-    task = next(unmade(campaign, job.tasks), None)
-    if task is None or job.ranks or job.spans:  # of several nodes, none can be blamed
-        return False
-    campaign.add(replace(lost(task, host or task.point.node, "not_measured", reason), job=name))
-    return True
+        return
+    next_runs: dict[str, Task] = {}
+    for task in unmade(campaign, job.tasks):
+        if task.point.node or not job.spans:  # a group's run belongs to no one node
+            next_runs.setdefault(task.point.node or host, task)
+    for node, task in next_runs.items():
+        campaign.add(replace(lost(task, node, "not_measured", reason), job=name))
 
 
 def lost(task: Task, host: str, status: Status, reason: str) -> Record:
     """The record of a run that was lost with the process that would have written it."""
-    device = device_of(task.point.params)
+    device = "" if task.point.between_nodes else device_of(task.point.params)
     outcome = Outcome(device, status=status, reason=reason, at_fault=status == "failed")
     return task.record(host, [outcome])

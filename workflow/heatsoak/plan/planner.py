@@ -301,6 +301,7 @@ def _expected(requested: RequestedPoint) -> ExpectedPoint:
         target=placement.target,
         host=placement.host,
         kind="group" if placement.is_group else "node",
+        between_nodes=point.between_nodes,
         obstacle=placement.obstacle,
         element_bytes=requested.element_bytes,
         work=replace(point.work, program={}) if point.work and point.work.program else point.work,

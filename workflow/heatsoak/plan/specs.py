@@ -83,6 +83,11 @@ class Point:
     auto: StopRule | None = None
     """Under `repeats: auto`, when a job leaves out the point's remaining tasks."""
 
+    @property
+    def between_nodes(self) -> bool:
+        """Whether it is one node's part in a run that spans several."""
+        return bool(self.node) and self.node_count > 1
+
 
 @dataclass(frozen=True)
 class Task:

@@ -222,7 +222,7 @@ class Campaign:
         name, _, repeat = key.rpartition(".r")
         declared = self.manifest.declarations if point and self.manifest else {}
         point = point or ExpectedPoint("", name, "", {}, 0)
-        device = device_of(point.params)
+        device = "" if point.between_nodes else device_of(point.params)
         record = Record(
             experiment=point.experiment,
             point=name,

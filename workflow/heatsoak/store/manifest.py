@@ -42,6 +42,8 @@ class ExpectedPoint:
     """If `size` counts elements but the experiment gave it in bytes: the bytes of one element."""
     kind: Kind = "node"
     """`group` if several nodes give one result."""
+    between_nodes: bool = False
+    """Whether it measures its node's links. Then a missing run is the node's, and no device's."""
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,9 @@ class Cluster:
             return f"Slurm has no node {name}" if self.nodes else ""
         return node.trouble and f"node {name} is {node.trouble}"
 
+    def is_down(self, name: str) -> bool:
+        return name in self.nodes and self.nodes[name].trouble.startswith("down")
+
     def obstacle(self, target: Target, name: str) -> str:
         """Why a job for this node would be refused or would wait for good."""
         if (trouble := self.trouble(name)) or not self.visible:

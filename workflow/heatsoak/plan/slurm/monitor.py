@@ -13,6 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ClusterShell.NodeSet import NodeSet
+
 from heatsoak.errors import HeatsoakError
 from heatsoak.plan import job_tracking
 from heatsoak.plan.slurm.cluster import Cluster
@@ -156,20 +158,29 @@ def _update(job: Submission, listed: SlurmJob | None, cluster: Cluster) -> None:
     job.reason = listed.reason if listed and listed.queued else ""
     if not listed or not listed.live:
         state = listed.state if listed else ""
-        _end(job, _failure(job, state), node_failed=state == "NODE_FAIL")
+        node_failed, cause = state == "NODE_FAIL", END_STATES.get(state, "")
+        if listed and node_failed:  # other causes have no number, so that the report groups them
+            cause = f"{_node_failure(listed, cluster)} (Slurm job {job.number})"
+        _end(job, _failure(job, state, cause), node_failed=node_failed)
     elif listed.queued and (why := why_it_never_starts(listed, cluster)):
         with suppress(SlurmError):  # it may have just started
             run_slurm("scancel", "--state=PENDING", job.number)
             job.drop_reason = f"was dropped from the queue: {why}"
 
 
-def _failure(job: Submission, state: str) -> str:
-    """Why a job that ended in this state failed. Empty if it did not."""
+def _node_failure(listed: SlurmJob, cluster: Cluster) -> str:
+    """Of several nodes, it names those that are down, or the others would seem to have failed."""
+    if len(listed.named_nodes) < 2:
+        return END_STATES[listed.state]
+    down = NodeSet.fromlist([node for node in listed.named_nodes if cluster.is_down(node)])
+    return f"was lost when {down or 'one of its nodes'} failed"
+
+
+def _failure(job: Submission, state: str, cause: str) -> str:
+    """Why a job that ended in this state failed, for which Slurm may know the `cause`. Empty if it
+    did not fail."""
     if state == "COMPLETED":
         return ""
-    cause = END_STATES.get(state, "")
-    if state == "NODE_FAIL":  # other causes have no number, so that the report groups them
-        cause += f" (Slurm job {job.number})"
     if job.measures:
         campaign, name = job.measures
         # NFS remembers for up to a minute that a file was not there, unless its folder is opened.
