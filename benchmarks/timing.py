@@ -16,7 +16,7 @@ class Cost(NamedTuple):
     wall_s: float
     cpu_s: float
     gib: float
-    """The most that its processes held at once. Pages that they share count for each."""
+    """The most that its processes held at once. Pages that they share count once."""
 
 
 def module(*arguments):
@@ -31,10 +31,10 @@ def timed(label, *command, folder=None, target_s=None, check=True, **env):
             command, cwd=folder, env=os.environ | env, stdout=log, stderr=subprocess.STDOUT
         )
         ending = waiter.submit(lambda: (os.wait4(process.pid, 0), time.monotonic()))
-        while wait([ending], 0.05).not_done:
+        while wait([ending], 0.2).not_done:
             with suppress(psutil.Error):  # one of them has just ended
                 family = [process, *process.children(recursive=True)]
-                held = max(held, sum(each.memory_info().rss for each in family))
+                held = max(held, sum(each.memory_full_info().pss for each in family))
         (_, status, usage), end = ending.result()
         if status and check:
             log.seek(0)
