@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,6 +31,7 @@ from heatsoak.store.summaries import (
 )
 from heatsoak.store.work import Work
 
+_READERS = 3  # reading and unpacking take half of the time, and need no interpreter lock
 _NAME = re.compile(r"(.+)\.r(\d+)\.a(\d+)\.zip")
 
 
@@ -134,7 +136,11 @@ class Campaign:
         known = self._read_index()
         if known.keys() != set(files):
             known |= self._from_jobs({file for file in files if file not in known})
-            known = {x: known.get(x) or self.read_summary(x.key, x.attempt) for x in files}
+            unread = [file for file in files if file not in known]
+            with ThreadPoolExecutor(_READERS) as pool:
+                read = pool.map(lambda file: self.read_summary(file.key, file.attempt), unread)
+                known.update(zip(unread, read, strict=True))
+            known = {file: known[file] for file in files}
             with suppress(OSError), records.atomic(self._index) as file:  # it may be read-only
                 file.write(SUMMARIES.dump_json(list(known.items())))
         return {file.key: known[file] for file in files}
