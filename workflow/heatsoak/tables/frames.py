@@ -206,14 +206,15 @@ class Experiment:
 
     def sensed(self, metric: str) -> "pd.Series[float]":
         """A metric of the sensors by `run`, even if the workload has one of the same name."""
-        rows = self.measurements
+        rows = self._own(self.tables.results)
         own = rows[rows["metric"].isin([metric, SAMPLED + metric])]
         # The sensors' figures come last.
         return own.drop_duplicates("run", keep="last").set_index("run")["value"]
 
     def values(self, metric: str) -> "pd.Series[float]":
         """One metric, indexed by `run`."""
-        return self.measurements[self.measurements["metric"] == metric].set_index("run")["value"]
+        rows = self._own(self.tables.results)
+        return rows[rows["metric"] == metric].set_index("run")["value"]
 
 
 def detail(runs: pd.DataFrame, which: Detail[Any]) -> "pd.Series[Any]":

@@ -54,7 +54,7 @@ def over(function: Callable[[Job], T], jobs: list[Job], read: Iterable[RecordFil
 
 def forked(calls: list[Callable[[], T]]) -> list[T]:
     """For calls that cannot be pickled. No other thread may be at work meanwhile."""
-    count = min(_MOST_FORKS, len(os.sched_getaffinity(0)) // 2, len(calls))
+    count = min(_MOST_FORKS, len(os.sched_getaffinity(0)), len(calls))
     if count < 2:
         return [call() for call in calls]
     _inherited[:] = calls

@@ -36,8 +36,9 @@ def criteria(tables: Tables, rules: Accept) -> Iterator[tuple[Device, Criterion]
     kind = facts["device_id"].where(facts["device_id"].isin(["node", "cpu"]), "gpu")
     part = pd.Series([_PARTS.get(key) for key in zip(kind, facts["key"], strict=True)], facts.index)
     rows = facts.assign(part=part).dropna(subset="part")
-    values = rows.groupby(["host", "part"])["value"].agg(lambda x: " and ".join(sorted(set(x))))
-    by_host = values.unstack()
+    rows = rows.drop_duplicates(["host", "part", "value"]).sort_values("value")
+    listed = (rows["value"].astype(object) + " and ").groupby([rows["host"], rows["part"]]).sum()
+    by_host = listed.str.removesuffix(" and ").unstack()
     differences: dict[str, dict[str, None]] = {}
     for _, hosts in tables.runs.groupby("target")["host"]:
         fleet = by_host[by_host.index.isin(hosts)].dropna(axis=1, how="all").fillna(_ABSENT)
