@@ -69,7 +69,8 @@ def test_it_has_a_sentence_for_methods_and_declares_only_its_own_axes(name):
     declared = (workload := small(name)).declaration()
     assert declared.methods.endswith(".")
     members = getattr(workload, "members", [workload])
-    assert declared.axes.keys() <= {key for member in members for key in member.params()}
+    asked = {name for name, axis in declared.axes.items() if not axis.route}  # a run finds those
+    assert asked <= {key for member in members for key in member.params()}
 
 
 @every

@@ -77,3 +77,9 @@ def test_scoring_the_first_gives_each_gpu_a_row_among_the_others(resolve):
     lanes = resolve(src="gpu", dst="pinned", shape="all-to-one", scored="first", numa=0)
     assert [each.split(",")[0] for each in legs(lanes)] == [f"gpu:{n}>pinned:0" for n in range(3)]
     assert [len(lane.set_up(None).legs) for lane in lanes] == [3, 3, 3]
+
+
+def test_the_axes_that_are_declared_for_routes_are_the_columns_of_gpu_routes(resolve):
+    lanes = [*resolve(src="pinned", dst="gpu:0", numa=0), *resolve(src="gpu:0", dst="gpu:1")]
+    declared = {name for name, axis in Transfer().declaration().axes.items() if axis.route}
+    assert declared == {name for lane in lanes for name in lane.columns}
