@@ -42,17 +42,25 @@ def judged(folder, records, planned):
 
 
 def gone(verdicts):
-    return "".join(sorted(x.device.id[-1] for x in verdicts.by_device if x.verdict != "pass"))
+    found = (x.device.id for x in verdicts.by_device if x.verdict != "pass")
+    return "".join(sorted(each.removeprefix("GPU-") for each in found))
 
 
+THREE = {"gpus_attached": 3, "gpus_permitted": 3}
 FOUR = {"gpus_attached": 4, "gpus_permitted": 4}
+MASK = {"gpu_masks": "CUDA_VISIBLE_DEVICES"}
 LATER = {
     "lost": (run(2, "abd"), "c"),
     "all lost": (run(2, ""), "abcd"),
     "off the bus, with its device file left": (run(2, "abd", **FOUR), "c"),
-    "lost while others are masked": (run(2, "abd", "a", gpu_masks="CUDA_VISIBLE_DEVICES"), "c"),
+    "lost while others are masked": (
+        run(2, "a", gpus_attached=3, gpus_permitted=3, **MASK),
+        "node",
+    ),
+    "lost while others are denied": (run(2, "a", gpus_attached=3), "node"),
+    "lost, under a mask that hides none": (run(2, "abd", **MASK), "c"),
     "replaced": (run(2, "abed"), ""),
-    "masked": (run(2, "abcd", "a", gpu_masks="CUDA_VISIBLE_DEVICES"), ""),
+    "masked": (run(2, "a", **FOUR, **MASK), ""),
     "left out by the config": (run(2, "abcd", "b"), ""),
     "denied by a cgroup": (run(2, "ab", gpus_attached=4), ""),
     "no management library": (run(2, "", "a", **FOUR), ""),
@@ -80,8 +88,16 @@ def test_the_host_is_not_called_sound(tmp_path, first_release):
     assert "had 4 GPUs in day1.r1.a1.zip, and now shows 3" in item.reason
 
 
-def test_a_gpu_that_came_back_is_not_gone(tmp_path):
-    records = [run(1, "abcd"), run(2, "abd")]
+def test_a_loss_among_hidden_gpus_is_the_nodes(tmp_path):
+    later, _ = LATER["lost while others are masked"]
+    found = checklist.of_host("one", *judged(tmp_path, [run(1, "abcd"), later], [later]))
+    assert found.answer == "unknown"
+    assert [x.device_id for x in found.unsettled if "a GPU is gone" in x.reason] == ["node"]
+
+
+@pytest.mark.parametrize("days", [("abcd", "abd"), ("abd", "abcd")])
+def test_only_the_plans_newest_run_and_those_before_it_count(tmp_path, days):
+    records = [run(day, shown) for day, shown in enumerate(days)]
     assert judged(tmp_path, records, records[:1])[1].accepted
 
 

@@ -37,6 +37,7 @@ _LACKS = {
 class LostGpu:
     host: str
     id: str
+    """`node` if it is not known which GPU it is."""
     record: str
     """The last record that shows it."""
     had: int

@@ -16,39 +16,49 @@ from heatsoak.tables.listing import Listing
 
 
 class _Seen(NamedTuple):
-    """What one record shows of one host. The driver lists even the GPUs that a mask hides."""
+    """What one record shows of one host."""
 
     gpus: dict[str, set[str]]
     """For each GPU, the ids that runs may give it: its own and those of its MIG slices."""
-    most: int
-    """How many the host may have. This includes those that a job's cgroup kept from it."""
+    total: int
+    """How many the host has. It includes those that a mask or a job's cgroup hid from the run."""
 
 
 def find(listed: Listing) -> Iterator[LostGpu]:
-    """A GPU that was replaced is not lost, so the host must also show fewer than before."""
+    """A GPU that was replaced is not lost, so the host must also have fewer than before."""
     stored = listed.rows["runs"]
-    firsts = np.unique(stored["from"].to_numpy(), return_index=True)[1]
-    columns = ["from", "host", "started", "record", "job", "old_work"]
-    records = arrow.frame(stored.select(columns), firsts).dropna(subset="started")
-    facts = arrow.frame(listed.rows["records"].select(["facts"]), records["from"].to_numpy())
-    records = records.assign(facts=facts["facts"].to_numpy()).sort_values("started")
-    # Imported records, and the first release's, do not say which GPUs a job was denied.
-    planned = records[records["from"].isin([each.place for each in listed.current])]
-    newest = planned.drop_duplicates("host", keep="last")
-    newest = newest[(newest["job"] != "") & newest["old_work"].isna()]
-    latest = dict(display.tuples(newest, ["host", "facts"]))
-    others = defaultdict(list)
-    distinct = records.drop_duplicates(["host", "facts"], keep="last")
-    for host, text, record in display.tuples(distinct[::-1], ["host", "facts", "record"]):
-        if latest.get(host, text) != text:
-            others[host].append((text, record))
     measured = cache(lambda: set(stored["device_id"].unique().to_pylist()))
-    for host, own in others.items():
-        now = _seen(host, latest[host])
-        had, record = max(((_seen(host, x).gpus, y) for x, y in own), key=lambda x: len(x[0]))
-        for gpu, ids in had.items() if len(had) > now.most else ():
-            if gpu not in now.gpus and ids & measured():
-                yield LostGpu(host, gpu, record, len(had), now.most)
+    for host, latest, earlier in _changed_hosts(listed):
+        now = _seen(host, latest)
+        record, had = max(((x, _seen(host, y).gpus) for x, y in earlier), key=lambda x: len(x[1]))
+        if len(had) <= now.total:
+            continue
+        lacking = [gpu for gpu, ids in had.items() if gpu not in now.gpus and ids & measured()]
+        if lacking and len(now.gpus) < now.total:  # a hidden GPU looks like a lost one
+            lacking = ["node"]
+        yield from (LostGpu(host, gpu, record, len(had), now.total) for gpu in lacking)
+
+
+def _changed_hosts(listed: Listing) -> Iterator[tuple[str, str, list[tuple[str, str]]]]:
+    """Each with its latest facts, and with the earlier records that have others, newest first."""
+    stored = listed.rows["runs"]
+    places, firsts = np.unique(stored["from"].to_numpy(), return_index=True)
+    records = arrow.frame(stored.select(["host", "started", "record", "job", "old_work"]), firsts)
+    records["facts"] = arrow.frame(listed.rows["records"].select(["facts"]), places)["facts"]
+    # Imported records, and the first release's, do not say which GPUs a job was denied.
+    records["counts"] = (records["job"] != "") & records["old_work"].isna()
+    records["planned"] = np.isin(places, [each.place for each in listed.current])
+    records = records.dropna(subset="started").sort_values("started", ascending=False)
+    latest: dict[str, str | None] = {}
+    earlier: dict[str, dict[str, str]] = defaultdict(dict)
+    columns = ["host", "record", "facts", "planned", "counts"]
+    for host, record, facts, planned, counts in display.tuples(records, columns):
+        if host not in latest and planned:
+            latest[host] = facts if counts else None
+        elif latest.get(host) not in (None, facts):
+            earlier[host].setdefault(facts, record)
+    for host, own in earlier.items():
+        yield host, str(latest[host]), [(record, facts) for facts, record in own.items()]
 
 
 def _seen(host: str, text: str) -> _Seen:
@@ -61,6 +71,6 @@ def _seen(host: str, text: str) -> _Seen:
         if own.get("kind") == "gpu":
             gpus[str(own.get("parent") or device_id)].add(device_id)
     reach = Reach.from_facts(facts["node"])
-    denied = reach.gpus_attached - reach.gpus_permitted
-    # If the management library does not start, only the kernel's files show the GPUs.
-    return _Seen(gpus, len(gpus) + denied if gpus else reach.gpus_attached)
+    if reach.gpu_masks or not gpus:  # then only the kernel's files show them all
+        return _Seen(gpus, reach.gpus_attached)
+    return _Seen(gpus, len(gpus) + reach.gpus_attached - reach.gpus_permitted)

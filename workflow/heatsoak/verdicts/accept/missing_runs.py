@@ -80,7 +80,7 @@ def lost_gpus(tables: Tables) -> Iterator[Finding]:
     """They do not fail, since someone may have taken them out."""
     for gpu in tables.lost_gpus:
         reason = (
-            f"gone from the host, which had {display.plural(gpu.had, 'GPU')} in {gpu.record}, and "
+            f"a GPU is gone: the host had {display.plural(gpu.had, 'GPU')} in {gpu.record}, and "
             f"now shows {gpu.has}. If this is on purpose, give `campaign` a new name"
         )
         device = Device(gpu.host, gpu.id)
