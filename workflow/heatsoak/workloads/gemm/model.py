@@ -13,8 +13,9 @@ from heatsoak.workloads.fields import AnyCase, Count
 
 
 class Gemm(DeviceWorkload):
-    """Multiplies square matrices of random values, through BLAS or the GPU vendor's library. The
-    metric is `flops`. One product counts as 2 size^3 operations."""
+    """Multiplies square matrices of random values, through BLAS or the GPU vendor's library. On a
+    CPU, small products use heatsoak's own kernel if that is faster. The metric is `flops`. One
+    product counts as 2 size^3 operations."""
 
     name = "gemm"
     declares = Declaration(
