@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,16 +23,17 @@ def save(
 ) -> list[Path]:
     """With `keys`, each row gets the columns of its run in front. See `frames.keyed`."""
     paths = [folder / f"{name}.parquet", folder / f"{name}.csv"]
-    pieces = _pieces(table, keys)
-    first = next(pieces)
+    first = next(_pieces(table, keys))
     schema = _schema(first if keys is not None else _with_plain_names(table))
+    if keys is not None:
+        keys = keys.infer_objects()  # then Arrow copies the text, without Python's lock
     with (
         atomic(paths[0]) as file,
         atomic(paths[1]) as csv,
         pq.ParquetWriter(file, schema, write_statistics=False) as parquet,
     ):
         write_csv(first[:0], csv)
-        for piece in chain([first], pieces):
+        for piece in _pieces(table, keys):
             rows = pa.Table.from_pandas(piece, schema, preserve_index=False, nthreads=1)
             parquet.write_table(rows)
             # Arrow writes a fleet's rows 15 times as fast as pandas, but would quote the header.
