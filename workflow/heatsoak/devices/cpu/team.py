@@ -22,6 +22,7 @@ Array = NDArray[Any]
 TimedKernel = Callable[..., tuple[int, int]]
 NUMPY_TYPES = {"fp64": np.float64, "fp32": np.float32}
 
+_TRIALS = 3
 _HUGE_FROM_BYTES = 4 * 2**20  # as NumPy does
 _MONOTONIC = time.CLOCK_MONOTONIC
 _clock_gettime = types.ExternalFunction(
@@ -62,6 +63,11 @@ def pinned(cpus: Sequence[int]) -> Iterator[Team]:
         team = Team(threads)
         team.each(lambda rank: os.sched_setaffinity(0, {cpus[rank]}))
         yield team
+
+
+def quickest(choices: Sequence[T], seconds: Callable[[T], float]) -> T:
+    """The choice with the shortest of a few trials, made in turn. Other load can only slow one."""
+    return min(_TRIALS * list(choices), key=seconds)
 
 
 def untouched(shape: tuple[int, ...], dtype: str) -> Array:

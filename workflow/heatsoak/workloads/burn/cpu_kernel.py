@@ -9,13 +9,14 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from heatsoak.devices.cpu.jit import compiled
 from heatsoak.devices.cpu.team import Array, Team, fill_random, untouched
+from heatsoak.devices.cpu.vectors import INDEPENDENT_SUMS, add_product
 from heatsoak.errors import WrongResult
 from heatsoak.host import memory, numa
 from heatsoak.host.cpus import Topology
@@ -24,8 +25,6 @@ from heatsoak.workloads.sdc.cpu import cores_of
 _LANES, _LINES, _WEIGHTS = 8, 64, 48
 TILE_BYTES = _LINES * _LANES * 8
 ROUND_FLOPS = 2.0 * _LINES * _LANES * _WEIGHTS
-# Enough independent sums to hide an FMA's latency, and few enough to stay in registers.
-_CHAINS = 8 if binding.get_host_cpu_features().get("avx512f") else 6
 _AHEAD_LINES = 32
 
 
@@ -57,7 +56,7 @@ def _round(typing_context: Any, tile: Any, weights: Any) -> Any:
             ir.FunctionType(ir.VoidType(), [byte_pointer, *[word] * 3]),
         )
         zero = ir.Constant(line, None)
-        chains = [cgutils.alloca_once_value(builder, zero) for _ in range(_CHAINS)]
+        chains = [cgutils.alloca_once_value(builder, zero) for _ in range(INDEPENDENT_SUMS)]
         with cgutils.for_range(builder, index(_LINES)) as loop:
             ahead = builder.gep(values, [builder.add(loop.index, index(_AHEAD_LINES))])
             builder.call(
@@ -67,10 +66,8 @@ def _round(typing_context: Any, tile: Any, weights: Any) -> Any:
             builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
             value = builder.load(builder.gep(values, [loop.index]), align=64)
             for number in range(_WEIGHTS):
-                chain = chains[number % _CHAINS]
                 factor = builder.load(builder.gep(factors, [index(number)]), align=64)
-                product = builder.fmul(value, factor, flags=["contract"])
-                builder.store(builder.fadd(builder.load(chain), product, flags=["contract"]), chain)
+                add_product(builder, chains[number % INDEPENDENT_SUMS], value, factor)
         total = reduce(builder.fadd, map(builder.load, chains))
         return reduce(
             builder.fadd, (builder.extract_element(total, word(n)) for n in range(_LANES))

@@ -8,6 +8,7 @@ blocks, a trial decides between BLAS and `cpu_kernel`.
 import math
 import secrets
 from contextlib import ExitStack
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -22,6 +23,7 @@ from heatsoak.devices.cpu.team import (
     meet,
     now_ns,
     pinned,
+    quickest,
     split,
     untouched,
 )
@@ -35,7 +37,7 @@ from heatsoak.workloads.gemm.precisions import PRECISIONS, tolerance
 _CORE_FLOPS = 5e10
 _CALLS_PER_S = 1e4
 """The lock of BLAS serves this many calls easily."""
-_TRIALS, _TRIAL_FLOPS, _MOST_TRIAL_STEPS = 3, 1e8, 200
+_TRIAL_FLOPS, _MOST_TRIAL_STEPS = 1e8, 200
 
 
 @compiled
@@ -86,13 +88,12 @@ class CpuGemm(Load):
         team.each(lambda rank: self.blocks[rank][2].fill(np.nan))
 
     def _try_kernels(self) -> TimedKernel:
-        """The quicker one, where the blocks are small. Other load can only slow a trial."""
+        """The quicker one, where the blocks are small."""
         block_flops = self.work["flops"] / self.team.size
         if self.team.size * _CORE_FLOPS / block_flops < _CALLS_PER_S:
             return _multiply_in_blas
         steps = min(math.ceil(_TRIAL_FLOPS / block_flops), _MOST_TRIAL_STEPS)
-        kernels = [_multiply_in_blas, cpu_kernel.multiply]
-        return min(_TRIALS * kernels, key=lambda kernel: self._time(steps, kernel))
+        return quickest([_multiply_in_blas, cpu_kernel.multiply], partial(self._time, steps))
 
     def run(self, steps: int) -> float:
         return self._time(steps, self.kernel)

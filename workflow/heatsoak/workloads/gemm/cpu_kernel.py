@@ -7,17 +7,17 @@ have kernels that need no buffer. Threads that make short calls then mostly wait
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from heatsoak.devices.cpu.jit import compiled
 from heatsoak.devices.cpu.team import Array, meet, now_ns, untouched
+from heatsoak.devices.cpu.vectors import INDEPENDENT_SUMS, LINE_BYTES, add_product, spread
 
-_LINE_BITS = 512
-# Enough independent sums to hide an FMA's latency, and few enough to stay in registers.
-_TILE_ROWS = 8 if binding.get_host_cpu_features().get("avx512f") else 6
+_LINE_BITS = 8 * LINE_BYTES
+_TILE_ROWS = INDEPENDENT_SUMS
 
 
 def matrix(rows: int, columns: int, dtype: str) -> Array:
@@ -43,19 +43,13 @@ def _tile(typing_context: Any, a: Any, b: Any, c: Any, top: Any, left: Any) -> A
             at = builder.add(builder.mul(row, width), arguments[4])
             return builder.bitcast(builder.gep(array.data, [at]), line.as_pointer())
 
-        def spread(value: Any) -> Any:
-            first = builder.insert_element(line(None), value, cgutils.int32_t(0))
-            zeros = ir.VectorType(cgutils.int32_t, line.count)(None)
-            return builder.shuffle_vector(first, first, zeros)
-
         starts = [builder.gep(of_a.data, [builder.mul(row, depth)]) for row in rows]
         sums = [cgutils.alloca_once_value(builder, line(None)) for _ in rows]
         with cgutils.for_range(builder, depth) as loop:
             from_b = builder.load(line_at(of_b, loop.index), align=4)
             for start, total in zip(starts, sums, strict=True):
-                from_a = spread(builder.load(builder.gep(start, [loop.index])))
-                product = builder.fmul(from_a, from_b, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+                from_a = builder.load(builder.gep(start, [loop.index]))
+                add_product(builder, total, spread(builder, from_a, line), from_b)
         for row, total in zip(rows, sums, strict=True):
             builder.store(builder.load(total), line_at(of_c, row), align=4)
 

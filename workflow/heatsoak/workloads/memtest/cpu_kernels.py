@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 
 from heatsoak.devices.cpu.jit import compiled
 from heatsoak.devices.cpu.team import Array, TimedKernel, meet, now_ns
+from heatsoak.devices.cpu.vectors import spread
 from heatsoak.workloads.memtest.faults import MOST_LOGGED
 from heatsoak.workloads.memtest.patterns import LINE_BYTES, PERIOD, WORD_BYTES
 
@@ -38,10 +39,9 @@ def _line_of(builder: Any, pattern: Any, address: Any) -> Any:
 
     keyed = builder.mul(address, field(0))
     noise = builder.xor(keyed, builder.mul(builder.lshr(keyed, _WORD(32)), field(1)))
-    first = builder.insert_element(_LINE(None), noise, _WORD(0))
-    spread = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _LINE_WORDS)(None))
+    noises = spread(builder, noise, _LINE)
     plain = builder.add(pattern, builder.urem(address, _WORD(PERIOD * WORD_BYTES)))
-    return builder.xor(builder.load(_line_at(builder, plain), align=WORD_BYTES), spread)
+    return builder.xor(builder.load(_line_at(builder, plain), align=WORD_BYTES), noises)
 
 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]

@@ -3,7 +3,7 @@
 import math
 import secrets
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from threading import Semaphore
 from typing import Any, NamedTuple
 
@@ -21,9 +21,11 @@ from heatsoak.devices.cpu.team import (
     meet,
     now_ns,
     pinned,
+    quickest,
     split,
     untouched,
 )
+from heatsoak.devices.cpu.vectors import LINE_BYTES
 from heatsoak.host import memory
 from heatsoak.store.outcomes import Outcome
 from heatsoak.workloads.base import Load
@@ -37,11 +39,9 @@ from heatsoak.workloads.stream.kernels import (
 )
 
 COPY, SCALE, ADD, TRIAD, DOT = (kernel.code for kernel in KERNELS.values())
-LINE_BYTES = 64
 _PAGE_LINES = 4096 // LINE_BYTES
 _CHECKED_AT_ONCE = 2**15  # small, since each thread's malloc arena keeps this much
 _SUMMED_AT_ONCE = 8192
-_TRIALS = 3
 
 
 class Loop(NamedTuple):
@@ -182,9 +182,8 @@ class CpuStream(Load):
         team.each(lambda rank: self.shares[rank][0].fill(np.nan))
 
     def _try_loops(self) -> Loop:
-        """The one that gives the quickest pass. Other load can only slow a pass."""
         self._time(1, Loop())  # it places the output's pages
-        return min((self._time(1, loop), loop) for loop in _TRIALS * _LOOPS)[1]
+        return quickest(_LOOPS, partial(self._time, 1))
 
     def _prepare(self, rank: int) -> tuple[Array, Array, Array]:
         first, last = self._bounds[rank : rank + 2]
