@@ -166,7 +166,7 @@ class Experiment:
 
     @cached_property
     def measurements(self) -> pd.DataFrame:
-        return keyed(self.tables.keys("measurements"), self._own(self.tables.results))
+        return keyed(self.tables.keys("measurements"), self._results)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -183,6 +183,10 @@ class Experiment:
     @cached_property
     def telemetry(self) -> pd.DataFrame:
         return self._own(self.tables.telemetry)
+
+    @cached_property
+    def _results(self) -> pd.DataFrame:
+        return self._own(self.tables.results)
 
     def _own(self, table: pd.DataFrame) -> pd.DataFrame:
         is_own = self.tables.runs.index.isin(self.runs.index)
@@ -207,15 +211,13 @@ class Experiment:
 
     def sensed(self, metric: str) -> "pd.Series[float]":
         """A metric of the sensors by `run`, even if the workload has one of the same name."""
-        rows = self._own(self.tables.results)
-        own = rows[rows["metric"].isin([metric, SAMPLED + metric])]
+        own = self._results[self._results["metric"].isin([metric, SAMPLED + metric])]
         # The sensors' figures come last.
         return own.drop_duplicates("run", keep="last").set_index("run")["value"]
 
     def values(self, metric: str) -> "pd.Series[float]":
         """One metric, indexed by `run`."""
-        rows = self._own(self.tables.results)
-        return rows[rows["metric"] == metric].set_index("run")["value"]
+        return self._results[self._results["metric"] == metric].set_index("run")["value"]
 
 
 def detail(runs: pd.DataFrame, which: Detail[Any]) -> "pd.Series[Any]":
