@@ -46,15 +46,15 @@ def _changed_hosts(listed: Listing) -> Iterator[tuple[str, str, list[tuple[str, 
     records = arrow.frame(stored.select(["host", "started", "record", "job", "old_work"]), firsts)
     records["facts"] = arrow.frame(listed.rows["records"].select(["facts"]), places)["facts"]
     # Imported records, and the first release's, do not say which GPUs a job was denied.
-    records["counts"] = (records["job"] != "") & records["old_work"].isna()
+    records["knows_total"] = (records["job"] != "") & records["old_work"].isna()
     records["planned"] = np.isin(places, [each.place for each in listed.current])
     records = records.dropna(subset="started").sort_values("started", ascending=False)
     latest: dict[str, str | None] = {}
     earlier: dict[str, dict[str, str]] = defaultdict(dict)
-    columns = ["host", "record", "facts", "planned", "counts"]
-    for host, record, facts, planned, counts in display.tuples(records, columns):
+    columns = ["host", "record", "facts", "planned", "knows_total"]
+    for host, record, facts, planned, knows_total in display.tuples(records, columns):
         if host not in latest and planned:
-            latest[host] = facts if counts else None
+            latest[host] = facts if knows_total else None
         elif latest.get(host) not in (None, facts):
             earlier[host].setdefault(facts, record)
     for host, own in earlier.items():

@@ -1,6 +1,6 @@
 """Names a node that is built differently from most nodes of its target. It drains none."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import pandas as pd
@@ -36,9 +36,12 @@ def criteria(tables: Tables, rules: Accept) -> Iterator[tuple[Device, Criterion]
     kind = facts["device_id"].where(facts["device_id"].isin(["node", "cpu"]), "gpu")
     part = pd.Series([_PARTS.get(key) for key in zip(kind, facts["key"], strict=True)], facts.index)
     rows = facts.assign(part=part).dropna(subset="part")
-    rows = rows.drop_duplicates(["host", "part", "value"]).sort_values("value")
-    listed = (rows["value"].astype(object) + " and ").groupby([rows["host"], rows["part"]]).sum()
-    by_host = listed.str.removesuffix(" and ").unstack()
+    values = defaultdict(set)
+    for host, name, value in display.tuples(rows, ["host", "part", "value"]):
+        values[host, name].add(value)
+    if not values:
+        return
+    by_host = pd.Series({key: " and ".join(sorted(own)) for key, own in values.items()}).unstack()
     differences: dict[str, dict[str, None]] = {}
     for _, hosts in tables.runs.groupby("target")["host"]:
         fleet = by_host[by_host.index.isin(hosts)].dropna(axis=1, how="all").fillna(_ABSENT)
