@@ -1,6 +1,5 @@
 """Keeps the commands that load this host from loading a login node by mistake."""
 
-import platform
 import shutil
 import subprocess
 from typing import Annotated
@@ -25,13 +24,14 @@ def refuse(command: str, *, unless: bool) -> None:
 
 def _may_be_login_node() -> bool:
     from heatsoak.host import allocation
+    from heatsoak.host.fingerprint import hostname
 
     # `ping` lists each controller, up or down. Where Slurm is only installed, it lists none.
     if allocation.on_slurm_node() or not _words("scontrol", "ping"):
         return False
     in_partitions = {name.partition(".")[0] for name in _words("sinfo", "--noheader", "-o%n")}
     # A Slurm of one host often calls it localhost.
-    return in_partitions.isdisjoint([platform.node().partition(".")[0], "localhost"])
+    return in_partitions.isdisjoint([hostname().partition(".")[0], "localhost"])
 
 
 def _words(*command: str) -> list[str]:
