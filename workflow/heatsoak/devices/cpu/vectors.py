@@ -20,3 +20,12 @@ def add_product(builder: Any, total: Any, x: Any, y: Any) -> None:
     """Add x times y to the vector at the address `total`, by an FMA if the CPU has one."""
     product = builder.fmul(x, y, flags=["contract"])
     builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+
+
+def prefetch(builder: Any, address: Any, cache_level: int) -> None:
+    """For reading, into the first or second cache. An address beyond the data does no harm."""
+    word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+    kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+    read, locality, of_data = word(0), word(4 - cache_level), word(1)
+    builder.call(function, [builder.bitcast(address, pointer), read, locality, of_data])

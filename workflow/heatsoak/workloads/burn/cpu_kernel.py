@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 from heatsoak.devices.cpu.jit import compiled
 from heatsoak.devices.cpu.team import Array, Team, fill_random, untouched
-from heatsoak.devices.cpu.vectors import INDEPENDENT_SUMS, add_product
+from heatsoak.devices.cpu.vectors import INDEPENDENT_SUMS, add_product, prefetch
 from heatsoak.errors import WrongResult
 from heatsoak.host import memory, numa
 from heatsoak.host.cpus import Topology
@@ -49,19 +49,11 @@ def _round(typing_context: Any, tile: Any, weights: Any) -> Any:
             for kind, x in zip(signature.args, arguments, strict=True)
         )
         word, index = ir.IntType(32), ir.IntType(64)
-        byte_pointer = ir.IntType(8).as_pointer()
-        prefetch = builder.module.declare_intrinsic(
-            "llvm.prefetch",
-            [byte_pointer],
-            ir.FunctionType(ir.VoidType(), [byte_pointer, *[word] * 3]),
-        )
         zero = ir.Constant(line, None)
         chains = [cgutils.alloca_once_value(builder, zero) for _ in range(INDEPENDENT_SUMS)]
         with cgutils.for_range(builder, index(_LINES)) as loop:
             ahead = builder.gep(values, [builder.add(loop.index, index(_AHEAD_LINES))])
-            builder.call(
-                prefetch, [builder.bitcast(ahead, byte_pointer), word(0), word(3), word(1)]
-            )
+            prefetch(builder, ahead, cache_level=1)
             # Without this the weights are copied to the stack, across cache lines.
             builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
             value = builder.load(builder.gep(values, [loop.index]), align=64)

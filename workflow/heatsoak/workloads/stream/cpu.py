@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from heatsoak.devices.cpu.jit import compiled
@@ -25,7 +24,7 @@ from heatsoak.devices.cpu.team import (
     split,
     untouched,
 )
-from heatsoak.devices.cpu.vectors import LINE_BYTES
+from heatsoak.devices.cpu.vectors import LINE_BYTES, prefetch
 from heatsoak.host import memory
 from heatsoak.store.outcomes import Outcome
 from heatsoak.workloads.base import Load
@@ -58,15 +57,9 @@ _LOOPS = (Loop(1), Loop(2), Loop(2, 4096), Loop(4))
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _prefetch(typing_context: Any, x: Any, at: Any) -> Any:
-    """Into the second cache. An address beyond the array does no harm."""
-
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(x)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        read, locality, of_data = map(cgutils.int32_t, (0, 2, 1))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(function, [address, read, locality, of_data])
+        prefetch(builder, builder.gep(data, [arguments[1]]), cache_level=2)
 
     return types.void(x, types.intp), generate
 
