@@ -136,7 +136,10 @@ targets: {both: {nodes: "cpu[1-2]"}}
 experiments:
   app:
     workload: command
-    run: sh -c 'test $SLURMD_NODENAME = cpu1 && echo rate 5 || echo rate $(echo >>n; wc -l <n)'
+    # Each node has its own file, or cpu1 would take the one that cpu2 writes for an edited input.
+    run: >-
+      sh -c 'test $SLURMD_NODENAME = cpu1 && echo rate 5
+      || echo rate $(echo >>$SLURMD_NODENAME.n; wc -l <$SLURMD_NODENAME.n)'
     metrics: {rate: {pattern: 'rate (\d+)', unit: op/s, better: higher}}
     sync: true
     repeats: auto
