@@ -1,9 +1,11 @@
 import os
-import signal
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
+import psutil
 import pytest
+from support.cluster import wait_for
 
 from heatsoak.measure.runner import open_runner
 from heatsoak.plan.planner import local_tasks
@@ -35,14 +37,33 @@ def test_a_record_has_its_rate_over_time_samples_and_fingerprint(runner):
     )
 
 
-def test_a_run_that_was_suspended_is_no_result(runner, monkeypatch):
-    def pause(_):
-        runner._worker.process.send_signal(signal.SIGSTOP)
-        runner._worker.process.send_signal(signal.SIGCONT)
+def suspend(runner):
+    """Any of the worker's threads may then take the SIGCONT."""
+    worker = psutil.Process(runner._worker.process.pid)
+    worker.suspend()
+    wait_for(lambda: worker.status() == psutil.STATUS_STOPPED, "the worker to stop")
+    time.sleep(0.1)  # for all its threads
+    worker.resume()
+
+
+@pytest.mark.parametrize("attempt", range(3))
+def test_a_run_that_was_suspended_once_is_no_result(runner, monkeypatch, attempt):
+    def pause(progress):
+        if progress.phase == "measure":
+            runner.on_progress = None
+            suspend(runner)
 
     monkeypatch.setattr(runner, "on_progress", pause)
-    (outcome,) = measure(runner, duration="60s").outcomes
+    (outcome,) = measure(runner, duration="20s").outcomes
     assert (outcome.status, outcome.reason) == ("not_measured", "it was suspended during the run")
+    assert outcome.window.end - outcome.window.start < 10
+
+
+def test_a_suspension_between_runs_costs_no_result(runner):
+    measure(runner, duration="100ms")
+    suspend(runner)
+    time.sleep(0.5)
+    assert measure(runner, duration="100ms").outcomes[0].status == "ok"
 
 
 def sense(runner, monkeypatch, **readings):

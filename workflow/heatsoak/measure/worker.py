@@ -18,8 +18,6 @@ from queue import SimpleQueue
 from threading import Event, Lock, Thread
 from typing import Any
 
-import psutil
-
 from heatsoak import workloads
 from heatsoak.counters import markers, perf
 from heatsoak.devices import gpus
@@ -27,6 +25,7 @@ from heatsoak.errors import NoGpu
 from heatsoak.host import child, launch
 from heatsoak.measure import harness
 from heatsoak.measure.messages import LanePlan, LaneResult, Progress, RunResult
+from heatsoak.measure.suspension import Suspension
 from heatsoak.plan.specs import Point
 from heatsoak.store.outcomes import Outcome
 from heatsoak.workloads.base import Lane, Load, Workload
@@ -68,14 +67,14 @@ def serve() -> None:
     logging.basicConfig(format="%(message)s")
     connection = child.to_owner()
     inbox: SimpleQueue[Any] = SimpleQueue()
-    stop, suspended, sending = Event(), Event(), Lock()
+    stop, sending = Event(), Lock()
+    suspension = Suspension(stop)
     gpu_use = 0
 
     def listen() -> None:
         while (message := connection.recv()) is not None:
             if isinstance(message, Request):
-                stop.clear()
-                suspended.clear()
+                suspension.begin_run()
             if message == STOP:
                 stop.set()
             else:
@@ -94,26 +93,12 @@ def serve() -> None:
                 raise SystemExit
             gpu_use = _gpu_use(news)
         ended = news.outcome if isinstance(news, LaneResult) else None
-        if ended and suspended.is_set() and ended.status in ("ok", "not_measured"):
-            ended.withdraw("it was suspended during the run")  # a pause would count as slowness
+        if ended and ended.status in ("ok", "not_measured") and suspension.happened():
+            ended.withdraw("it was suspended during the run")
         send(news)
 
-    def suspend(*_: object) -> None:
-        suspended.set()
-        stop.set()
-
-    def watch_owner() -> None:
-        # Ctrl-Z reaches only the owner, and then nothing watches the load's time or temperature.
-        owner = psutil.Process(os.getppid())
-        while True:
-            if owner.status() == psutil.STATUS_STOPPED:
-                suspend()
-            time.sleep(0.2)
-
-    signal.signal(signal.SIGCONT, suspend)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # an exception would wait for the lanes' threads
-    for task in (listen, watch_owner):
-        Thread(target=task, daemon=True).start()
+    Thread(target=listen, daemon=True).start()
     import_module("numpy")  # nearly every load needs it, and the sampler is still starting
     send("started")  # the runner waits for any message before it measures idle power
     previous = None
