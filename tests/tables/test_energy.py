@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support.known import counter, gauge, record_of, trace_of
 
@@ -47,6 +47,15 @@ def test_phases_that_meet_lose_nothing_and_state_their_error(edge, rise):
     assert first.energy + second.energy == pytest.approx(both.energy)
     true = burst(edge, rise, 99)
     assert abs(first.energy - true) <= first.uncertainty + 1e-6
+
+
+@given(st.floats(0.31, 2), st.floats(0, 0.099))
+@example(0.499, 0)
+def test_the_uncertainty_covers_an_update_that_a_counter_lacks(length, age):
+    t = np.array([0, length])
+    series = counter("c", 100 * 0.1 * ((t + age) // 0.1), t, period_s=30, update_s=0.1)
+    row = rows(series, span=(0, length))["c"]
+    assert abs(row.energy - 100 * length) <= row.uncertainty < 20
 
 
 def test_a_short_phase_gets_no_figure_and_spoils_the_total():

@@ -170,6 +170,7 @@ class Counter(Meter):
         if value <= 0:
             raise NoEnergy(f"{channel.source} stood still")
         mean_w, uncertainty = value / span_s, channel.resolution
+        most_mean_w = value / (span_s - channel.update_s)  # if `value` lacks an update
         for edge in (first, last):
             step_s = self._seconds.item(edge)
             outside_s = step_s - inside_s[edge]
@@ -178,7 +179,7 @@ class Counter(Meter):
             near = self._watts[max(0, edge - 1) : edge + 2].tolist()
             seen = [mean_w, *(watts for watts in near if not math.isnan(watts))]
             uncertainty += (max(seen) - min(seen)) * min(outside_s, inside_s[edge])
-            uncertainty += max(seen) * channel.update_s / 2
+            uncertainty += max(*seen, most_mean_w) * channel.update_s / 2
         # The readings that lie within the span.
         low = first if inside_s[first] > 0.999 * self._seconds[first] else first + 1
         high = last + 1 if inside_s[last] > 0.999 * self._seconds[last] else last
