@@ -9,6 +9,9 @@ import shlex
 from support.cluster import NODES, SlurmCluster
 
 RATE_MBIT = 200
+_BURST_S, _PACKET_BYTES = 0.002, 8192
+"""After each pause, a shaped link sends a burst and one packet above its rate. At 50 Mbit/s these
+are 2% of 1 MiB. With Linux's usual packets of 64 KiB, the packet alone would be 6%."""
 _MANAGEMENT, _FABRIC = "192.0.2", "198.51.100"  # reserved for documentation
 MPI_ENV = {
     "OMPI_MCA_pml": "ob1",
@@ -39,8 +42,8 @@ def _number(name):
 
 
 def _shape(mbit):
-    # A large burst would let a short measurement run above the rate.
-    return f"htb rate {mbit}mbit burst 64k cburst 64k quantum 65536"
+    burst = round(mbit * 1e6 / 8 * _BURST_S)
+    return f"htb rate {mbit}mbit burst {burst} cburst {burst} quantum 65536"
 
 
 class WiredCluster(SlurmCluster):
@@ -59,6 +62,7 @@ class WiredCluster(SlurmCluster):
             _LINK.format(node=name, net=x, subnet=subnets[x], number=_number(name)) for x in subnets
         )
         self.run("sh", "-ec", f"ip netns add {name}; ip -n {name} link set lo up\n{''.join(links)}")
+        self.run("ip", "-n", name, "link", "set", "fabric", "gso_max_size", str(_PACKET_BYTES))
         self._tc(name, "qdisc add dev fabric root handle 1: htb default 1")
         self._tc(name, f"class add dev fabric parent 1: classid 1:1 {_shape(RATE_MBIT)}")
         # This mounts a /sys that shows the node's own ports, and slurmd misses the cgroups there.
