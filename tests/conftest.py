@@ -2,11 +2,14 @@ import importlib.util
 import os
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
 from heatsoak.devices import gpus, vendors
+from heatsoak.measure import harness
+from heatsoak.store import busy
 
 pytest_plugins = [
     "support.cluster",
@@ -32,6 +35,8 @@ SLOW = [
 ]
 # A skip for lack of software gives such a reason. No installation adds a core or a GPU.
 LACKS_SOFTWARE = re.compile(r"Skipped: (needs (?!two )|could not import)")
+IN_PARALLEL = "PYTEST_XDIST_WORKER" in os.environ
+HELD_UP = Path(__file__).parent / "fakes/held_up"
 
 
 def pytest_configure(config):
@@ -77,6 +82,25 @@ def _own_host_lock(tmp_path_factory):
     """Tests neither wait for a real pipeline on this host nor hold one up."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HEATSOAK_LOCK_DIR", str(tmp_path_factory.mktemp("lock")))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _workers_beside_other_tests():
+    """A test beside this one can keep a load off its CPU, and the harness would then withdraw the
+    result as idle. The audit, which runs alone, holds real loads against the wall clock."""
+    with pytest.MonkeyPatch.context() as patch:
+        if IN_PARALLEL:
+            patch.setenv("PYTHONPATH", str(HELD_UP), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _loads_beside_other_tests(request):
+    """The same for the loads that run in this process."""
+    with pytest.MonkeyPatch.context() as patch:
+        if IN_PARALLEL and not request.node.get_closest_marker("idle_check"):
+            patch.setattr(harness, "run", mock.patch.object(busy, "LEAST_SHARE", 0)(harness.run))
         yield
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,8 @@ from heatsoak.devices.hip import masks
 
 TESTS = Path(__file__).parents[1]
 COVERS = {"MI250X": " W for its whole card", "MI300A": " W with its CPU", "MI300X": " W"}
+WATTS = pytest.approx(500, rel=0.15)
+"""The stand-in's energy counter follows the real clock, and a read may come late."""
 
 
 @pytest.fixture(params=COVERS)
@@ -40,16 +43,21 @@ def printed(line):
     return out.splitlines()
 
 
+def watts(before, line):
+    return float(re.search(rf"{before} (\d+) W", line)[1])
+
+
 def test_burn(model):
     _, note = printed("burn -ggemm,256 -d0.5")
-    assert note.startswith(f"  AMD Instinct {model}, fp64, results verified, 500 W")
+    assert watts(f"^  AMD Instinct {model}, fp64, results verified,", note) == WATTS
     assert note.endswith(COVERS[model])
 
 
 def test_pulse(model):
     (line,) = printed("pulse -u 0.1 -d 0.1 -t 0.5")
     assert "edges, 99% within 1 µs" in line
-    assert line.endswith(f"peak 500{COVERS[model]}")
+    assert watts("peak", line) == WATTS
+    assert line.endswith(COVERS[model])
 
 
 def test_transfer(model):

@@ -348,7 +348,8 @@ def test_this_hosts_cpu_is_checked(tmp_path):
     found = json.loads(done.stdout)
     assert done.returncode == (0 if found["sound"] else 1)
     passed = {each["check"] for each in found["checks"] if each["verdict"] == "pass"}
-    assert passed >= {"host-memory", "cpu-units", "cpu-burn"}, done.stdout
+    assert passed >= {"host-memory", "cpu-burn"}, done.stdout
+    assert ("cpu-units" in passed) == (len(Topology().cores) > 1), done.stdout
     assert "Fix the config" not in (tmp_path / "report.html").read_text()
 
 

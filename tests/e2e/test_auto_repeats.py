@@ -34,7 +34,7 @@ def test_each_point_takes_the_repeats_that_it_needs(tmp_path):
     assert "adds up to 15 runs" in project.heatsoak("plan")
     project.snakemake()
     assert last_repeats(project) == [(4, "within 5%"), (5, "within 5%"), (9, "max_repeats")]
-    assert "not within 5% after 9 repeats" in project.table("runs").warnings.max()
+    assert project.table("runs").warnings.str.contains("not within 5% after 9 repeats").any()
     assert "18/18 runs" in project.heatsoak("status")
     assert "Nothing to be done" in project.snakemake()
 

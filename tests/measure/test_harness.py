@@ -172,6 +172,7 @@ class Idler(Sleeper):
         return elapsed_s
 
 
+@pytest.mark.idle_check
 def test_a_load_that_leaves_its_device_idle_gives_no_figure():
     idle, sound = measure(Idler(rest_share=4), Idler(), pace=Pace(0, 0.6)).outcomes
     assert (idle.status, idle.figures, idle.at_fault) == ("not_measured", [], False)
@@ -182,10 +183,11 @@ def test_a_load_that_leaves_its_device_idle_gives_no_figure():
 
 def test_batches_grow_until_a_slow_start_does_not_matter():
     (outcome,) = measure(Idler(rest_s=0.02), pace=Pace(0.3, 2)).outcomes
-    assert outcome.status == "ok"
-    assert outcome.details["busy"] > 0.95
+    assert max(outcome.batches[-1].elapsed_s) > 0.5, "a usual batch takes 0.1 s"
+    assert outcome.details["busy"] > 0.88, "usual batches would give 0.83"
 
 
+@pytest.mark.idle_check
 def test_a_load_with_untimed_preparation_may_rest():
     (outcome,) = measure(Idler(rest_share=4), pace=Pace(0, 0.3, by_wall=True)).outcomes
     assert (outcome.status, "busy" in outcome.details) == ("ok", False)

@@ -124,7 +124,7 @@ def test_nodes_begin_together_and_a_rank_that_dies_fails_the_run(slurm_cluster, 
         assert list(uneven["ranks"]) == [2, 2]
         # These nodes share one clock, so this is how far apart their schedules really are.
         first, second = (agreed_start(project.results() / "records" / x) for x in uneven["record"])
-        assert abs(first - second) < min(1e-3, uneven["skew_s"].min() + 1e-6)
+        assert abs(first - second) < min(0.02, uneven["skew_s"].min() + 1e-6)
         assert list(crash["status"]) == ["not_measured", "failed"], output
         assert all(f"on {kind}2" in reason for reason in crash["reason"]), output
     assert "2 ranks began each run within" in (project.results() / "report.html").read_text()

@@ -123,6 +123,7 @@ def test_any_node_can_be_looked_up(show, delivery):
     assert ({"79.65 GiB", "700 W"} <= set(facts), "600 W" in facts) == (True, False)
     page.go_back()
     page.locator(".map a").nth(2).click()
+    expect(page.locator("#node h1")).to_contain_text("nid003")
     assert column(table(page, "skipped runs"), "reason") == ["its node is drained"]
 
 

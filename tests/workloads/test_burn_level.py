@@ -60,7 +60,8 @@ def test_a_level_that_it_cannot_keep_gives_no_result(monkeypatch):
     assert (outcome.status, outcome.figures) == ("not_measured", [])
 
 
-def test_a_cpu_at_a_level_gives_means_that_are_not_judged():
+def test_a_cpu_at_a_level_gives_means_that_are_not_judged(monkeypatch):
+    monkeypatch.setattr(level, "_MOST_MISS", 1)  # another test may hold it up
     (outcome,) = running.run("burn", level="20%", threads=1, warmup=0.2, duration=1)
     steps = sum(outcome.batches[-1].steps)
     on_the_wall = outcome.work["flops"] * steps / (outcome.window.end - outcome.window.start)

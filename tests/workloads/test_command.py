@@ -58,14 +58,14 @@ def test_axes_reach_the_program_as_typed(command, monkeypatch):
 
 
 def test_metrics_and_phases(command):
-    lines = "echo rate: 1; echo heatsoak: phase solve; sleep 0.2; echo heatsoak: phase; sleep 0.3"
+    lines = "echo rate: 1; echo heatsoak: phase solve; sleep 0.5; echo heatsoak: phase; sleep 0.7"
     metrics = {"time": r"took (\S+)", **RATE}
     (record,) = command(f"sh -c '{lines}; echo took 7; echo rate: 2.5D+03 >&2'", metrics=metrics)
     found = figures(record)
     assert list(found) == ["rate", "wall_time", "time"]
     assert (found["rate"], found["time"]) == (2500, 7)
     (solve,) = (phase for phase in record.phases if phase.name == "solve")
-    assert 0.1 < solve.end - solve.start < found["wall_time"] - 0.2
+    assert 0.25 < solve.end - solve.start < found["wall_time"] - 0.4
 
 
 def test_stream_table(command):
@@ -98,6 +98,7 @@ def test_failures_give_their_reason_and_no_figure(command, run, reason):
 
 @pytest.mark.parametrize(("ending", "status"), [("", "ok"), ("wait", "failed")])
 def test_no_child_outlives_the_run(command, ending, status):
+    command("true")  # or the worker's start would count toward the timeout
     (record,) = command(f"sh -c 'sleep 60 & echo $!; {ending}'", timeout="2s" if ending else "50s")
     assert record.outcomes[0].status == status
     if psutil.pid_exists(child := int(record.log)):

@@ -78,7 +78,7 @@ def simulate(nodes, rate, aborts=False, most_starts=math.inf, limit_s=math.inf, 
             raise RankLost("no port is up")
         return network.start()
 
-    times = {"link_timeout": 0.02, "duration": 0.001, "warmup": 0}
+    times = {"link_timeout": 60 if aborts else 0.02, "duration": 0.001, "warmup": 0}
     with ExitStack() as stack:
         load = Tournament(
             Network(size=SIZE, measure="bandwidth", **times, **keys), start, stack, limit_s

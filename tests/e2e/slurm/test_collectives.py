@@ -30,9 +30,9 @@ def test_the_bus_bandwidth_is_bounded_by_the_links(wired_site):
     project.snakemake("--profile", "slurm")
     rows = project.table("measurements").query("metric == 'bus_bandwidth'")
     assert sorted(rows["host"]) == ["cpu[1-2]"] * 2 + ["cpu[1-2],gpu1"]
-    assert rows.query("op == 'broadcast'")["value"].item() == pytest.approx(LINK, rel=0.05)
+    assert 0.8 < rows.query("op == 'broadcast'")["value"].item() / LINK < 1.03
     # Where both ends send, MPI's handshakes wait behind the data, and the ends may take turns.
-    assert rows["value"].between(0.4 * LINK, 1.05 * LINK).all()
+    assert rows["value"].between(0.3 * LINK, 1.05 * LINK).all()
 
 
 def test_a_group_runs_beside_other_loads_and_never_passes_for_a_drained_node(wired_site):

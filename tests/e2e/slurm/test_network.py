@@ -55,9 +55,10 @@ def assert_rates(project, mbit):
     found = results(project, "bandwidth")
     assert found.keys() == expected.keys()
     shares = [found[pair] / expected[pair] for pair in expected]
-    # On a busy host a link falls short of its rate now and then, but it never exceeds it.
-    assert 0.85 < min(shares) <= max(shares) < 1.03, found
-    assert median(shares) > 0.95, found
+    # A busy host only slows a link, so the best pair shows how exact the figures are.
+    assert max(shares) == pytest.approx(1, abs=0.03), found
+    assert median(shares) > 0.85, found
+    assert min(shares) > 0.6, found
 
 
 def failures(project):

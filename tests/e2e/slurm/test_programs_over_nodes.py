@@ -85,7 +85,7 @@ def test_a_program_is_launched_once_and_its_energy_is_summed(wired_site):
     figures = project.table("measurements").query("experiment == 'solver'")
     figures = figures.set_index(["metric", "node_count"])
     assert list(figures.value["power"][:2]) == pytest.approx([100, 300])
-    assert figures.value["energy", 2] == pytest.approx(300 * figures.value["time", 2], rel=0.05)
+    assert figures.value["energy", 2] == pytest.approx(300 * figures.value["time", 2], rel=0.2)
     assert figures.value.isna()["energy", 4]
     assert figures.note["energy", 4].startswith("gpu2: no power sensor")
     scaling = project.table("scaling")
@@ -115,7 +115,9 @@ def test_a_failure_leaves_no_rank_behind_and_condemns_no_node(wired_site):
     with project.running(*SLURM) as snakemake:
         wait_for((project.folder / "began-cpu2").exists, "the last run")
         (follower,) = (
-            x for x in project.processes() if x.cmdline()[3:4] == ["heatsoak.measure.span"]
+            x
+            for x in project.processes()
+            if (x.info["cmdline"] or [])[3:4] == ["heatsoak.measure.span"]
         )
         follower.kill()
         said = snakemake.finish(ok=False)

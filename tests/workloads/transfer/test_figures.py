@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from support.running import figure, ok, run
 
 from heatsoak.devices import context, native
+from heatsoak.devices.cpu import team
 from heatsoak.devices.cuda import nvml as links
 from heatsoak.devices.interface import LinkState
 from heatsoak.devices.script import Script, side_by_side
@@ -237,7 +238,7 @@ def test_pages_that_stay_on_the_gpu_are_no_transfer_to_the_host(grace):
 
 
 def test_the_kernel_reports_touched_pages_only():
-    pages = np.zeros(2**26, np.uint8)
+    pages = team.untouched((2**23,), "fp64").view(np.uint8)
     with numa.bound(node := numa.nodes(Topology())[0]) as bound:
         if not bound:
             pytest.skip("this host forbids memory policies")
