@@ -6,6 +6,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
+from multiprocessing import Pipe
 from threading import Event, Thread
 from types import SimpleNamespace
 
@@ -13,16 +15,18 @@ import psutil
 import pytest
 from support import cluster
 from support.project import Project
+from support.running import stand_still
 
 from heatsoak.cli import single_load
 from heatsoak.devices import gpus
 from heatsoak.errors import RankLost
+from heatsoak.host import pauses
 from heatsoak.host.launch import Launcher
 from heatsoak.host.own_rank import rank_count
 from heatsoak.measure import rank_state, sync
 from heatsoak.measure.rank_state import Ending
 from heatsoak.measure.ranks import Ranks
-from heatsoak.measure.transports import ByMpi
+from heatsoak.measure.transports import ByMpi, ByTcp
 from heatsoak.plan.specs import Job
 from heatsoak.store import records
 from heatsoak.store.campaign import Campaign
@@ -218,7 +222,7 @@ def test_an_mpi_error_ends_the_wait_and_names_the_pair(monkeypatch, call, other)
 
     world = SimpleNamespace(rank=0, size=3, isend=isend, improbe=lambda status: attempt("improbe"))
     ranks = Ranks(ByMpi(world), silence_s=20)
-    Thread(target=ranks.keep_in_touch, args=[Event()], daemon=True).start()
+    Thread(target=ranks.keep_in_touch, args=[Event(), pauses.Pauses()], daemon=True).start()
     with pytest.raises(RankLost) as lost:
         ranks.gather()
     assert str(lost.value) == f"MPI failed between rank 0 on n0 and {other}: unreachable"
@@ -234,6 +238,24 @@ def test_a_rank_that_lost_touch_is_not_blamed_for_it(tmp_path, other, culprits, 
     rank_state.write(notes["a"], Ending.LOST_TOUCH, "MPI failed")
     rank_state.write(notes["b"], other)
     assert rank_state.blame(notes) == (culprits, reason)
+
+
+def test_a_sigterm_to_all_ranks_blames_no_node(tmp_path):
+    notes = {node: tmp_path / node for node in "ab"}
+    for note in notes.values():
+        rank_state.write(note, Ending.TERMINATED)
+    assert rank_state.blame(notes) == ([], "the rank on a was sent SIGTERM")
+
+
+def test_the_time_that_a_job_was_suspended_is_no_silence_of_its_ranks():
+    own, silent = Pipe()
+    ranks, done = Ranks(ByTcp(0, 2, {1: own}), silence_s=1.2), Event()
+    with own, silent, pauses.watched() as paused:
+        Thread(target=ranks.keep_in_touch, args=[done, paused], daemon=True).start()
+        stand_still(1.5)
+        time.sleep(0.3)
+        assert not ranks.lost
+        assert "did not answer for 1.2 s" in cluster.wait_for(lambda: ranks.lost, "its silence")
 
 
 @pytest.mark.parametrize(

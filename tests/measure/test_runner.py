@@ -6,9 +6,15 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from support.cluster import wait_for
+from support.running import stand_still
 
+from heatsoak.measure import blame
+from heatsoak.measure.conditions import Settings
+from heatsoak.measure.messages import LaneResult
 from heatsoak.measure.runner import open_runner
+from heatsoak.measure.supervisor import Supervisor
 from heatsoak.plan.planner import local_tasks
+from heatsoak.store.outcomes import Outcome
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +63,46 @@ def test_a_run_that_was_suspended_once_is_no_result(runner, monkeypatch, attempt
     (outcome,) = measure(runner, duration="20s").outcomes
     assert (outcome.status, outcome.reason) == ("not_measured", "it was suspended during the run")
     assert outcome.window.end - outcome.window.start < 10
+
+
+@pytest.mark.parametrize(
+    ("entry", "reason"),
+    [
+        ({"workload": "stream", "size": 999, "duration": "1s"}, ""),
+        ({"workload": "command", "run": "sleep 1"}, ""),
+        ({"workload": "command", "run": "timeout 1 sleep 9"}, "; timeout exited with status 124"),
+    ],
+)
+def test_a_run_that_was_frozen_without_a_signal_is_no_result(runner, monkeypatch, entry, reason):
+    hear = Supervisor._hear
+
+    def freeze(supervisor, part, message):
+        if isinstance(message, LaneResult):
+            stand_still(1.1)
+        hear(supervisor, part, message)
+
+    monkeypatch.setattr(Supervisor, "_hear", freeze)
+    (outcome,) = runner.measure(*local_tasks({"e": entry})).outcomes
+    assert (outcome.status, outcome.figures) == ("not_measured", [])
+    assert outcome.reason == f"it was suspended during the run{reason}"
+
+
+def test_a_pause_before_the_steps_and_a_slow_terminal_cost_no_result(runner, monkeypatch):
+    def block(_):
+        runner.on_progress = None
+        time.sleep(1.2)
+
+    monkeypatch.setattr(Settings, "apply", lambda *_: stand_still(1.1))
+    monkeypatch.setattr(runner, "agree_start", lambda: time.sleep(0.3) or time.monotonic())
+    monkeypatch.setattr(runner, "on_progress", block)
+    assert measure(runner, duration="300ms").outcomes[0].status == "ok"
+
+
+def test_a_pause_excuses_no_fault_of_a_device():
+    outcomes = [Outcome("cpu", status="failed") for _ in range(2)]
+    outcomes[0].wrong_values, outcomes[1].at_fault = 3, True
+    blame.excuse_suspended(outcomes)
+    assert [outcome.status for outcome in outcomes] == ["failed", "failed"]
 
 
 def test_a_suspension_between_runs_costs_no_result(runner):

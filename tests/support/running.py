@@ -1,5 +1,6 @@
 """Running a workload in this process, as a worker does."""
 
+import ctypes
 import time
 
 from heatsoak import workloads
@@ -19,3 +20,8 @@ def ok(workload="transfer", **keys):
 
 def figure(outcome, metric="bandwidth"):
     return next(each.value for each in outcome.figures if each.metric == metric)
+
+
+def stand_still(seconds):
+    """No thread of this process runs Python, and it gets no signal, as in a frozen cgroup."""
+    ctypes.PyDLL(None).usleep(int(seconds * 1e6))

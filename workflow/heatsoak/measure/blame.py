@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from heatsoak.host.pauses import SUSPENDED
 from heatsoak.measure.messages import LaneResult
 from heatsoak.sampling.recorder import Recorder
 from heatsoak.store.outcomes import Outcome
@@ -37,6 +38,15 @@ def mark_shared_gpu(results: list[LaneResult], trials: Iterable[LaneResult]) -> 
             outcome.at_fault = outcome.device_id == bad
             if not outcome.at_fault:
                 outcome.withdraw(f"its peer {bad} failed: {outcome.reason}")
+
+
+def excuse_suspended(outcomes: Iterable[Outcome]) -> None:
+    """A pause counts as slowness, and can trip a timeout. It explains no fault of a device."""
+    for outcome in outcomes:
+        if outcome.status in ("ok", "not_measured"):
+            outcome.withdraw(SUSPENDED)
+        elif outcome.status == "failed" and not (outcome.at_fault or outcome.wrong_values):
+            outcome.withdraw(f"{SUSPENDED}; {outcome.reason}")
 
 
 def fail_too_hot(outcomes: list[Outcome], limit: float, recorder: Recorder) -> None:

@@ -34,6 +34,8 @@ def blame(paths: dict[str, Path]) -> tuple[list[str], str]:
     details = {node: detail for node, (each, _, detail) in states.items() if each == ending}
     if ending in (Ending.LOST_TOUCH, Ending.FINISHED):  # a link has two ends, so blame neither
         return [], "; ".join(list(dict.fromkeys(details.values()))[:3])
-    nodes = list(details)[:1] if ending is Ending.TERMINATED else list(details)
+    if ending is Ending.TERMINATED:  # a person or Slurm sent it, so it is no node's fault
+        return [], f"the rank on {next(iter(details))} {ending}"
+    nodes = list(details)
     reason = f"the rank on {NodeSet.fromlist(nodes)} {ending}"
     return nodes, f"{reason}: {details[nodes[0]]}" if details[nodes[0]] else reason

@@ -15,7 +15,7 @@ from threading import Event, RLock, Thread
 from typing import Any, NamedTuple
 
 from heatsoak.errors import HeatsoakError, RankLost, parsing
-from heatsoak.host import allocation, lock, own_rank
+from heatsoak.host import allocation, lock, own_rank, pauses
 from heatsoak.host.cpus import Topology
 from heatsoak.host.fingerprint import hostname
 from heatsoak.measure.runner import Runner, open_runner
@@ -238,13 +238,14 @@ class Ranks:
             self._send(rank, None, _ALIVE)
         self._beat_at = time.monotonic()
 
-    def keep_in_touch(self, done: Event) -> None:
+    def keep_in_touch(self, done: Event, paused: pauses.Pauses) -> None:
         """Sends and checks heartbeats. Runs in its own thread, so it goes on during a run."""
         while not done.wait(_BEAT_S) and not self.lost:
             self._collect()
             self._beat()
             for rank, heard in self._heard.items():
-                if time.monotonic() - heard > self._silence_s:
+                # While the job is suspended, no rank can answer.
+                if time.monotonic() - heard - paused.lost_s(heard) > self._silence_s:
                     silence = f"{self._name(rank)} did not answer for {self._silence_s:g} s"
                     # Before the ranks have met, each knows only its own node.
                     self.lose(
@@ -279,14 +280,15 @@ def in_touch(transport: Transport) -> Iterator[Ranks]:
     with parsing("HEATSOAK_RANK_TIMEOUT"):
         silence_s = seconds(os.environ.get("HEATSOAK_RANK_TIMEOUT", 30))
     ranks, done = Ranks(transport, silence_s), Event()
-    thread = Thread(target=ranks.keep_in_touch, args=[done], daemon=True)
-    thread.start()
-    try:
-        ranks.share_cpus()
-        yield ranks
-    finally:
-        done.set()
-        thread.join()
+    with pauses.watched() as paused:
+        thread = Thread(target=ranks.keep_in_touch, args=[done, paused], daemon=True)
+        thread.start()
+        try:
+            ranks.share_cpus()
+            yield ranks
+        finally:
+            done.set()
+            thread.join()
 
 
 @contextmanager

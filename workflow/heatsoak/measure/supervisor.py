@@ -11,13 +11,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from multiprocessing.connection import wait
 from threading import Event
 
 from heatsoak import workloads
 from heatsoak.errors import HeatsoakError
-from heatsoak.host import launch
+from heatsoak.host import launch, pauses
 from heatsoak.host.child import Child
 from heatsoak.host.processes import describe_exit
 from heatsoak.measure import blame, harness, worker
@@ -109,6 +109,8 @@ class Supervisor:
     _measured: RunResult | None = None
     _clock_s: float = 0.0
     """The run's time so far, without waits for other ranks, or time spent suspended."""
+    _first_steps: float | None = None
+    """The `time.monotonic()` at which a lane began its steps. An earlier pause does no harm."""
     _longest_s: dict[tuple[object, Stage], float] = field(default_factory=dict)
     """By model and stage, the longest silence after which a lane went on."""
     _agreed: set[int] = field(default_factory=set)
@@ -117,7 +119,11 @@ class Supervisor:
     """Why nothing more may run."""
 
     def run(self, running: Child) -> RunResult:
-        measured, point = self._run(running), self.request.point
+        point = self.request.point
+        with pauses.watched() as paused:
+            measured = self._run(running)
+            if self._first_steps and paused.spoil(self._first_steps):
+                blame.excuse_suspended(chain(measured.outcomes, *measured.elsewhere.values()))
         sound = all(outcome.status == "ok" for outcome in measured.outcomes)
         if point.launcher and not point.follows and not sound:
             launch.cancel_steps()
@@ -312,6 +318,8 @@ class Supervisor:
             key = lane.model, lane.stage
             self._longest_s[key] = max(self._longest_s.get(key, 0), self._clock_s - lane.heard_s)
         lane.stage, lane.heard_s = stage, self._clock_s
+        if stage == "steps":
+            self._first_steps = self._first_steps or time.monotonic()
 
     def _begin(self, parts: list[_Assignment]) -> None:
         # A round whose lanes all failed in set-up is done before it asks for its start.

@@ -1,4 +1,4 @@
-"""Noticing that a run was suspended, by Slurm or by Ctrl-Z. A pause would count as slowness."""
+"""Noticing in the worker that a signal suspended its run. A pause would count as slowness."""
 
 import os
 import signal
@@ -14,6 +14,7 @@ class Suspension:
 
     def __init__(self, stop: Event) -> None:
         self._stop, self._happened, self._lock = stop, False, Lock()
+        self._owner = psutil.Process(os.getppid())
         # Any thread may take the SIGCONT, and a handler would not run until the main thread
         # wakes, which is after the run. The signal's number reaches this pipe at once.
         self._signals, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -28,8 +29,9 @@ class Suspension:
                 self._note()
             return self._happened
 
-    def begin_run(self) -> None:
+    def begin_run(self, owner: int) -> None:
         with self._lock:
+            self._owner = psutil.Process(owner)
             self._continued()
             self._happened = False
             self._stop.clear()
@@ -46,9 +48,8 @@ class Suspension:
 
     def _watch(self) -> None:
         # Ctrl-Z reaches only the owner, and then nothing watches the load's time or temperature.
-        owner = psutil.Process(os.getppid())
         while True:
             with self._lock:
-                if self._continued() or owner.status() == psutil.STATUS_STOPPED:
+                if self._continued() or self._owner.status() == psutil.STATUS_STOPPED:
                     self._note()
             time.sleep(0.2)

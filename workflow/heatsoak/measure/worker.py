@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from itertools import chain
 from queue import SimpleQueue
@@ -23,6 +23,7 @@ from heatsoak.counters import markers, perf
 from heatsoak.devices import gpus
 from heatsoak.errors import NoGpu
 from heatsoak.host import child, launch
+from heatsoak.host.pauses import SUSPENDED
 from heatsoak.measure import harness
 from heatsoak.measure.messages import LanePlan, LaneResult, Progress, RunResult
 from heatsoak.measure.suspension import Suspension
@@ -55,6 +56,8 @@ class Request:
     """For these two, see `harness.RunOptions`."""
     visible_gpus: tuple[str, ...] = ()
     """For a new worker: the ids of the only GPUs that it may see."""
+    owner: int = field(default_factory=os.getpid)
+    """The process that watches the run. Under a profiler, that is not the worker's parent."""
 
 
 def serve_marked() -> None:
@@ -74,7 +77,7 @@ def serve() -> None:
     def listen() -> None:
         while (message := connection.recv()) is not None:
             if isinstance(message, Request):
-                suspension.begin_run()
+                suspension.begin_run(message.owner)
             if message == STOP:
                 stop.set()
             else:
@@ -94,7 +97,7 @@ def serve() -> None:
             gpu_use = _gpu_use(news)
         ended = news.outcome if isinstance(news, LaneResult) else None
         if ended and ended.status in ("ok", "not_measured") and suspension.happened():
-            ended.withdraw("it was suspended during the run")
+            ended.withdraw(SUSPENDED)
         send(news)
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # an exception would wait for the lanes' threads
