@@ -45,6 +45,31 @@ def test_input_output_signals_and_status_are_passed_on(nvml, tmp_path):
     assert not [*tmp_path.glob("out/spools/*"), *tmp_path.glob("out/UNFINISHED*")]
 
 
+def suspend(process):
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(1.2)
+    process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize(
+    ("disturb", "reason"),
+    [
+        (suspend, "it was suspended during the run"),
+        (subprocess.Popen.terminate, "the command was sent SIGTERM, and may have ended early"),
+    ],
+)
+def test_a_command_that_was_disturbed_and_succeeds_is_no_result(tmp_path, disturb, reason):
+    script = 'trap "exit 0" TERM; echo began; for n in $(seq 20); do sleep 0.1; done'
+    with sample(tmp_path, "--", "sh", "-c", script) as process:
+        process.stdout.readline()
+        disturb(process)
+        assert f"counts as not measured: {reason}" in process.communicate()[1]
+    assert process.returncode == 0
+    (run,) = pd.read_csv(tmp_path / "tables/runs.csv").itertuples()
+    assert (run.status, run.reason) == ("not_measured", reason)
+    assert len(pd.read_parquet(tmp_path / "tables/samples.parquet"))
+
+
 def test_closed_and_full_streams_cost_neither_samples_nor_status(tmp_path):
     line = '"$0" -m heatsoak sample --out "$1" --idle 0 sh -c "sleep 0.3; exit 3" <&- 2>/dev/full'
     assert subprocess.run(["sh", "-c", line, sys.executable, tmp_path], check=False).returncode == 3

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from heatsoak.errors import HeatsoakError
+from heatsoak.host import pauses
 from heatsoak.host.processes import describe_exit
 from heatsoak.host.program_files import Snapshot
 from heatsoak.library.options import RecorderOptions
@@ -26,10 +27,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)  # which a command must not inherit
-_PASSED_ON = {
-    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
-    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
-}
+_ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+_PASSED_ON = {*_ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM}
 _SI_KERNEL = 0x80
 _GROWTH_S = 1.2  # long enough for a live sampler to write to its spool twice
 UNFINISHED = "heatsoak sample was killed before the command ended, or is still running"
@@ -79,8 +78,9 @@ def sample(words: list[str], out: Path, options: RecorderOptions) -> tuple["Reco
                 )
                 spools.begin(campaign, record)
                 started, start = records.now(), time.monotonic()
-                code = _run(words, mask)
-                end = time.monotonic()
+                with pauses.watched() as paused:
+                    code, asked_to_end = _run(words, mask)
+                    end, suspended = time.monotonic(), paused.spoil(start)
                 trace = recorder.finish(start, end)
         except BaseException:
             if not spool.with_suffix(".zip").exists():
@@ -93,6 +93,10 @@ def sample(words: list[str], out: Path, options: RecorderOptions) -> tuple["Reco
             warnings=[f"sampling ended early: {trace.error}"] if trace.error else [],
             figures=[Figure("time", end - start, "s", "lower")],
         )
+        if not code and asked_to_end:
+            outcome.withdraw(f"the command was sent {asked_to_end.name}, and may have ended early")
+        elif not code and suspended:
+            outcome.withdraw(pauses.SUSPENDED)
         program = {_text(name): digest for name, digest in before.program().items()}
         work = Work(record.workload, record.params, program=program)
         record = replace(record, outcomes=[outcome], started=started, trace=trace, work=work)
@@ -140,10 +144,11 @@ def _holding_signals() -> Iterator[set[int]]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _run(words: list[str], mask: set[int]) -> int:
+def _run(words: list[str], mask: set[int]) -> tuple[int, signal.Signals | None]:
+    """Its return code, and the signal that asked it to end, after which it may still return 0."""
     early = signal.sigtimedwait(_PASSED_ON, 0)
     if early and signal.getsignal(early.si_signo) != signal.SIG_IGN:
-        return -early.si_signo
+        return -early.si_signo, None
     try:
         # It shares our terminal and process group.
         pid = os.posix_spawnp(
@@ -151,11 +156,14 @@ def _run(words: list[str], mask: set[int]) -> int:
         )
     except OSError as error:
         log.error("%s: %s", words[0], error.strerror)
-        return 126
+        return 126, None
+    asked_to_end = None
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
         caught = signal.sigwaitinfo({*_PASSED_ON, signal.SIGCHLD})
         # A terminal sends Ctrl-C and Ctrl-\ to the whole group, so the command has them already.
         typed = caught.si_code == _SI_KERNEL and caught.si_signo in (signal.SIGINT, signal.SIGQUIT)
         if caught.si_signo != signal.SIGCHLD and not typed:
             os.kill(pid, caught.si_signo)
-    return os.waitstatus_to_exitcode(ended[1])
+        if caught.si_signo in _ENDING and signal.getsignal(caught.si_signo) != signal.SIG_IGN:
+            asked_to_end = signal.Signals(caught.si_signo)
+    return os.waitstatus_to_exitcode(ended[1]), asked_to_end

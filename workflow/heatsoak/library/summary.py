@@ -9,8 +9,10 @@ from heatsoak.units import show_seconds
 
 def lines(record: Record) -> Iterator[str]:
     outcome, trace, span_s = record.outcomes[0], record.trace, record.phases[0].end
-    ending = outcome.reason or "the command succeeded"
+    ending = outcome.reason if outcome.status == "failed" else "the command succeeded"
     yield f"{ending} after {show_seconds(span_s)} on {record.host}"
+    if outcome.status == "not_measured":
+        yield f"this run counts as not measured: {outcome.reason}"
     yield from outcome.warnings
     meters = RunEnergy(record)
     *domains, total = rows = meters.by_phase()
