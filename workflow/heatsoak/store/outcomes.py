@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Generic, Literal, NamedTuple, Self, TypeVar, cast, overload
+from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, overload
 
 Scalar = str | int | float | bool | None
 Status = Literal["ok", "skipped", "failed", "not_measured"]
@@ -104,27 +104,33 @@ class Batches:
     elapsed_s: list[float] = field(default_factory=list)
 
 
-class Detail(Generic[T]):
-    """An entry of `Outcome.details` that other code relies on, as an attribute with a type.
+class Entry(Generic[T]):
+    """An entry of a stored dict, as an attribute with a type. It is None where it was never set."""
 
-    It is None where it was never set. `frames.detail` gives its column of `runs`.
-    """
+    within: ClassVar[str]
+    """The owner's attribute that holds the dict."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
     @overload
-    def __get__(self, outcome: None, owner: type) -> Self: ...
+    def __get__(self, holder: None, owner: type) -> Self: ...
     @overload
-    def __get__(self, outcome: "Outcome", owner: type) -> T | None: ...
-    def __get__(self, outcome: "Outcome | None", owner: type) -> Self | T | None:
-        return self if outcome is None else cast(T | None, outcome.details.get(self.name))
+    def __get__(self, holder: object, owner: type) -> T | None: ...
+    def __get__(self, holder: object, owner: type) -> Self | T | None:
+        return self if holder is None else getattr(holder, self.within).get(self.name)
 
-    def __set__(self, outcome: "Outcome", value: T) -> None:
-        outcome.details[self.name] = value
+    def __set__(self, holder: object, value: T) -> None:
+        getattr(holder, self.within)[self.name] = value
 
-    def __delete__(self, outcome: "Outcome") -> None:
-        outcome.details.pop(self.name, None)
+    def __delete__(self, holder: object) -> None:
+        getattr(holder, self.within).pop(self.name, None)
+
+
+class Detail(Entry[T]):
+    """One of `Outcome.details` that other code relies on. `frames.detail` gives its column."""
+
+    within = "details"
 
 
 @dataclass

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ from heatsoak.sampling.sensors.base import (
     unreadable_gpu,
 )
 from heatsoak.sampling.sensors.quantities import THROTTLE_REASONS, channel
-from heatsoak.store.outcomes import Scalar
+from heatsoak.store.facts import WHOLE_GPU, Facts
+from heatsoak.store.outcomes import T
 
 _LEVELS = [
     "AUTO",
@@ -41,7 +43,7 @@ _LEVELS = [
     "STABLE_MIN_SCLK",
     "DETERMINISM",
 ]
-_PAGE_STATUSES = {"remap_pending": 1, "remap_failed": 2}  # PENDING and UNRESERVABLE
+_PENDING, _UNRESERVABLE = 1, 2  # the statuses of a bad page
 _HEAT = {"EDGE": "", "HOTSPOT": "hotspot_", "VRAM": "memory_"} | {
     f"HBM_{stack}": f"hbm_{stack}_" for stack in range(4)
 }
@@ -80,7 +82,7 @@ def _sensors(board: list["_Gpu"], root: Path) -> Iterator[Sensor]:
     """A board has one power sensor. If dies or partitions share it, any of them selects it."""
     first = board[0]
     meter = next((gpu for gpu in board if succeeds(next(gpu.power(gpu.uuid)).read)), first)
-    shared = first.chip in MI250 or len(board) > 1 or first.partition not in ("", "SPX")
+    shared = first.chip in MI250 or len(board) > 1 or first.partition not in ("", WHOLE_GPU)
     prefix = "module:" if first.chip in MI300A else "card:" if shared else ""
     domain = prefix + meter.uuid
     power = list(meter.power(domain))
@@ -89,8 +91,9 @@ def _sensors(board: list["_Gpu"], root: Path) -> Iterator[Sensor]:
         if (root / "sys/bus/pci/devices" / gpu.address).exists():  # a partition is no PCI device
             probes.append(pcie_errors.probe(root, gpu.uuid, gpu.address))
         facts = gpu.facts()
-        facts.update(power_domain=domain, shares_power=shared)
-        yield Sensor(probes if prefix else power + probes, {gpu.uuid: facts}, gpu.names, gpu.hidden)
+        facts.power_domain, facts.shares_power = domain, shared
+        probes = probes if prefix else power + probes
+        yield Sensor(probes, {gpu.uuid: facts.stored}, gpu.names, gpu.hidden)
     if prefix:
         # No mask hides an MI300A's CPU cores.
         hidden = all(gpu.hidden for gpu in board) and first.chip not in MI300A
@@ -184,9 +187,10 @@ class _Gpu:
         smi, fast = self.smi, partial(self.probe, period_s=0)
         yield fast("utilization", "gpu_activity", key="gfx_activity")
         yield fast("memory_utilization", "gpu_activity", key="umc_activity")
-        for quantity, kind in self._clocks():
-            probe = fast if quantity == "clock" else self.probe
-            yield probe(quantity, "clock_info", kind, key="clk", convert=lambda mhz: mhz * 1e6)
+        clocks = smi.AmdSmiClkType
+        yield fast("clock", "clock_info", clocks.GFX, key="clk", convert=_hertz)
+        yield self.probe("memory_clock", "clock_info", clocks.MEM, key="clk", convert=_hertz)
+        yield self.probe("soc_clock", "clock_info", clocks.SOC, key="clk", convert=_hertz)
         now = smi.AmdSmiTemperatureMetric.CURRENT
         for quantity, kind in self._thermometers():
             probe = fast if quantity == "temperature" else self.probe
@@ -221,7 +225,7 @@ class _Gpu:
                 convert=self._ecc_count,
                 period_s=10,
             )
-        for quantity, status in _PAGE_STATUSES.items():
+        for quantity, status in (("remap_pending", _PENDING), ("remap_failed", _UNRESERVABLE)):
             yield self.probe(
                 quantity, "gpu_bad_page_info", convert=partial(_has_page, status), period_s=10
             )
@@ -239,10 +243,6 @@ class _Gpu:
         yield self.probe("pcie_transfer_rate", "pcie_info", key=speed, convert=_transfers)
         yield self.probe("pcie_replays", "pcie_info", key="pcie_metric.pcie_replay_count")
 
-    def _clocks(self) -> list[tuple[str, Any]]:
-        kinds = self.smi.AmdSmiClkType
-        return [("clock", kinds.GFX), ("memory_clock", kinds.MEM), ("soc_clock", kinds.SOC)]
-
     def _thermometers(self) -> list[tuple[str, Any]]:
         kinds, now = self.smi.AmdSmiTemperatureType, self.smi.AmdSmiTemperatureMetric.CURRENT
         found = {f"{start}temperature": getattr(kinds, name) for name, start in _HEAT.items()}
@@ -259,68 +259,76 @@ class _Gpu:
         causes = {_RESIDENCIES[key] for key in last if counts.get(key, 0) > last[key]}
         return sum(THROTTLE_REASONS[cause] for cause in causes) if last else None
 
-    def facts(self) -> dict[str, Scalar]:
-        get, smi = self.get, self.smi
+    def facts(self) -> Facts:
+        smi, thermometers = self.smi, dict(self._thermometers())
 
-        def ask(
-            name: str, *arguments: Any, key: str = "", convert: Any = lambda value: value
-        ) -> Callable[[], Scalar]:
-            return lambda: convert(get(name, *arguments, key=key))
+        def ask(convert: Callable[[Any], T], name: str, *arguments: Any, key: str = "") -> T | None:
+            return known(lambda: convert(self.get(name, *arguments, key=key)))
 
-        def hertz(mhz: int) -> float:
-            return mhz * 1e6
+        def stated(name: str, *arguments: Any, key: str = "") -> Any:
+            return known(lambda: self.get(name, *arguments, key=key))
 
-        def listed(hertzes: list[int]) -> str:
-            return " ".join(f"{each / 1e6:g}" for each in hertzes)
+        def clock(kind: Any) -> tuple[str | None, float | None, float | None]:
+            steps = ask(_in_mhz, "clk_freq", kind, key="frequency")
+            least = ask(_hertz, "clock_info", kind, key="min_clk")
+            return steps, least, ask(_hertz, "clock_info", kind, key="max_clk")
 
-        fastest = "pcie_static.max_pcie_speed"
-        asked = {
-            "model": ask("gpu_asic_info", key="market_name"),
-            "vendor_id": ask("gpu_asic_info", key="vendor_name"),
-            "architecture": ask("gpu_asic_info", key="target_graphics_version"),
-            "compute_units": ask("gpu_asic_info", key="num_compute_units"),
-            "driver": ask("gpu_driver_info", key="driver_version"),
-            "power_limit": ask("power_cap_info", key="power_cap", convert=_cap),
-            "power_default_limit": ask("power_cap_info", key="default_power_cap", convert=_cap),
-            "power_profiles": ask("gpu_power_profile_presets", 0, key="available_profiles"),
-            "memory_total": ask("gpu_memory_total", smi.AmdSmiMemoryType.VRAM),
-            "visible_memory_total": ask("gpu_memory_total", smi.AmdSmiMemoryType.VIS_VRAM),
-            "pcie_max_width": ask("pcie_info", key="pcie_static.max_pcie_width"),
-            "pcie_max_generation": ask("pcie_info", key=fastest, convert=_generation),
-            "pcie_max_transfer_rate": ask("pcie_info", key=fastest, convert=_transfers),
-            "pcie_min_width": ask("gpu_pci_bandwidth", key="lanes", convert=lambda lanes: lanes[0]),
-            "pcie_min_transfer_rate": ask(
-                "gpu_pci_bandwidth", key="transfer_rate.frequency", convert=lambda rates: rates[0]
-            ),
-            "fans": lambda: int(succeeds(self.get, "gpu_fan_speed", 0)),
-            "ecc_uncorrected_at_start": ask(
-                "gpu_total_ecc_count", key="uncorrectable_count", convert=self._ecc_count
-            ),
-        }
-        for name, status in _PAGE_STATUSES.items():
-            asked[name] = ask("gpu_bad_page_info", convert=partial(_has_page, status))
-        for name, kind in self._clocks():
-            asked[f"{name}s_mhz"] = ask("clk_freq", kind, key="frequency", convert=listed)
-            for end in ("min", "max"):
-                asked[f"{name}_{end}"] = ask("clock_info", kind, key=f"{end}_clk", convert=hertz)
-        for name, kind in self._thermometers():
-            for end in ("min", "max"):
-                asked[f"{name}_{end}"] = ask(
-                    "temp_metric", kind, getattr(smi.AmdSmiTemperatureMetric, end.upper())
-                )
-        fixed = {"kind": "gpu", "vendor": "AMD", "byte_order": "little"}
-        own = {"pci_address": self.address, "chip": self.chip, "partition": self.partition}
-        found = self._without_lock(known(NoReading, **asked))
-        return fixed | {key: value or None for key, value in own.items()} | found
+        def heat(place: str) -> tuple[float | None, float | None]:
+            kind, ends = thermometers[f"{place}temperature"], smi.AmdSmiTemperatureMetric
+            return stated("temp_metric", kind, ends.MIN), stated("temp_metric", kind, ends.MAX)
 
-    def _without_lock(self, facts: dict[str, Scalar]) -> dict[str, Scalar]:
-        """amdsmi gives a lowered limit as the highest clock. A slow GPU would seem at its peak."""
-        with suppress(NoReading):
-            if self.chip in HIGHEST_CLOCKS and _level(self.get("gpu_perf_level")) != 0:  # AUTO
-                keys = ("clock_max", "memory_clock_max")
-                for key, mhz in zip(keys, HIGHEST_CLOCKS[self.chip], strict=True):
-                    facts[key] = facts[key] and mhz * 1e6
+        facts, fastest, clocks = Facts(), "pcie_static.max_pcie_speed", smi.AmdSmiClkType
+        facts.kind, facts.vendor, facts.byte_order = "gpu", "AMD", "little"
+        facts.pci_address = self.address or None
+        facts.chip, facts.partition = self.chip or None, self.partition or None
+        facts.model = stated("gpu_asic_info", key="market_name")
+        facts.vendor_id = stated("gpu_asic_info", key="vendor_name")
+        facts.architecture = stated("gpu_asic_info", key="target_graphics_version")
+        facts.compute_units = stated("gpu_asic_info", key="num_compute_units")
+        facts.driver = stated("gpu_driver_info", key="driver_version")
+        facts.power_limit = ask(_cap, "power_cap_info", key="power_cap")
+        facts.power_default_limit = ask(_cap, "power_cap_info", key="default_power_cap")
+        facts.power_profiles = stated("gpu_power_profile_presets", 0, key="available_profiles")
+        facts.memory_total = stated("gpu_memory_total", smi.AmdSmiMemoryType.VRAM)
+        facts.visible_memory_total = stated("gpu_memory_total", smi.AmdSmiMemoryType.VIS_VRAM)
+        facts.pcie_max_width = stated("pcie_info", key="pcie_static.max_pcie_width")
+        facts.pcie_max_generation = ask(_generation, "pcie_info", key=fastest)
+        facts.pcie_max_transfer_rate = ask(_transfers, "pcie_info", key=fastest)
+        facts.pcie_min_width = ask(itemgetter(0), "gpu_pci_bandwidth", key="lanes")
+        facts.pcie_min_transfer_rate = ask(
+            itemgetter(0), "gpu_pci_bandwidth", key="transfer_rate.frequency"
+        )
+        facts.fans = int(succeeds(self.get, "gpu_fan_speed", 0))
+        facts.ecc_uncorrected_at_start = ask(
+            self._ecc_count, "gpu_total_ecc_count", key="uncorrectable_count"
+        )
+        facts.remap_pending = ask(partial(_has_page, _PENDING), "gpu_bad_page_info")
+        facts.remap_failed = ask(partial(_has_page, _UNRESERVABLE), "gpu_bad_page_info")
+        facts.clocks_mhz, facts.clock_min, facts.clock_max = clock(clocks.GFX)
+        facts.memory_clocks_mhz, facts.memory_clock_min, facts.memory_clock_max = clock(clocks.MEM)
+        facts.soc_clocks_mhz, facts.soc_clock_min, facts.soc_clock_max = clock(clocks.SOC)
+        facts.temperature_min, facts.temperature_max = heat("")
+        facts.hotspot_temperature_min, facts.hotspot_temperature_max = heat("hotspot_")
+        facts.memory_temperature_min, facts.memory_temperature_max = heat("memory_")
+        facts.hbm_0_temperature_min, facts.hbm_0_temperature_max = heat("hbm_0_")
+        facts.hbm_1_temperature_min, facts.hbm_1_temperature_max = heat("hbm_1_")
+        facts.hbm_2_temperature_min, facts.hbm_2_temperature_max = heat("hbm_2_")
+        facts.hbm_3_temperature_min, facts.hbm_3_temperature_max = heat("hbm_3_")
+        # amdsmi gives a lowered limit as the highest clock. A slow GPU would seem at its peak.
+        level = ask(_level, "gpu_perf_level")
+        if self.chip in HIGHEST_CLOCKS and level not in (None, _LEVELS.index("AUTO")):
+            highest, of_memory = map(_hertz, HIGHEST_CLOCKS[self.chip])
+            facts.clock_max = facts.clock_max and highest
+            facts.memory_clock_max = facts.memory_clock_max and of_memory
         return facts
+
+
+def _hertz(mhz: int) -> float:
+    return mhz * 1e6
+
+
+def _in_mhz(hertzes: list[int]) -> str:
+    return " ".join(f"{each / 1e6:g}" for each in hertzes)
 
 
 def _has_page(status: int, bad_pages: list[dict[str, int]]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from heatsoak.errors import Unavailable
 from heatsoak.host.inventory import text as text
 from heatsoak.sampling.sensors.quantities import channel
-from heatsoak.store.outcomes import Scalar
+from heatsoak.store.outcomes import Scalar, T
 from heatsoak.store.traces import Channel
 
 Value = float | str | None
@@ -48,6 +48,7 @@ class Sensor:
 
     probes: list[Probe]
     facts: dict[str, dict[str, Scalar]] = field(default_factory=dict)
+    """By device_id. Built-in sensors fill in a `Facts`, and give what it has `stored`."""
     names: frozenset[str] = frozenset({"cpu"})
     """The words in a choice of devices that select it."""
     hidden: bool = False
@@ -95,16 +96,12 @@ def succeeds(call: Callable[..., object], *arguments: Any, **options: Any) -> bo
     return True
 
 
-def known(errors: type[Exception], **facts: Callable[[], Scalar]) -> dict[str, Scalar]:
-    """Each fact, or None where asking for it raises `errors`."""
-
-    def ask(fact: Callable[[], Scalar]) -> Scalar:
-        try:
-            return fact()
-        except errors:
-            return None
-
-    return {key: ask(fact) for key, fact in facts.items()}
+def known(ask: Callable[[], T], errors: type[Exception] = NoReading) -> T | None:
+    """A fact, or None if asking for it raises `errors`."""
+    try:
+        return ask()
+    except errors:
+        return None
 
 
 class File:

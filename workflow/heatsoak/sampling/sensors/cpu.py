@@ -13,7 +13,7 @@ from heatsoak.host.clocks import governor, turbo
 from heatsoak.host.cpus import Topology, parse_list
 from heatsoak.sampling.sensors.base import SLOW_S, File, Probe, Rate, Sensor, Value, absent, text
 from heatsoak.sampling.sensors.quantities import channel
-from heatsoak.store.outcomes import Scalar
+from heatsoak.store.facts import CACHE, Facts
 from heatsoak.store.traces import Channel
 
 CPUS = "sys/devices/system/cpu"
@@ -54,7 +54,7 @@ def find(root: Path) -> Iterator[Sensor]:
         Probe([*of_cpu("/proc/stat", "interrupts"), *per_thread], load.each, SLOW_S),
         Probe(of_cpu("EDAC", "ecc_corrected", "ecc_uncorrected"), memory_errors, 10),
     ]
-    yield Sensor(probes, {"cpu": _facts(root, cpus)})
+    yield Sensor(probes, {"cpu": _facts(root, cpus).stored})
     # On its own thread, since some cpufreq drivers take milliseconds for each core.
     yield Sensor([_clocks(root, cpus, load)])
 
@@ -158,7 +158,7 @@ def _delivered(folder: Path) -> Callable[[], Value] | None:
     return read
 
 
-def _facts(root: Path, cpus: list[int]) -> dict[str, Scalar]:
+def _facts(root: Path, cpus: list[int]) -> Facts:
     topology = Topology(root, frozenset(cpus))
     cpuinfo, meminfo = text(root / "proc/cpuinfo"), text(root / "proc/meminfo")
     sockets, cores = len({topology.socket(cpu) for cpu in cpus}), len(topology.cores)
@@ -171,30 +171,24 @@ def _facts(root: Path, cpus: list[int]) -> dict[str, Scalar]:
         found = {text(root / CPUS / f"cpu{cpu}/cpufreq/{name}") for cpu in cpus}
         return sorted(found - {""})
 
-    facts: dict[str, Scalar] = {
-        "kind": "cpu",
-        "model": topology.model,
-        "vendor": entry(cpuinfo, "vendor_id|CPU implementer"),
-        "architecture": platform.machine(),
-        "byte_order": sys.byteorder,
-        "flags": entry(cpuinfo, "flags|Features"),
-        "microcode": entry(cpuinfo, "microcode"),
-        "cores": cores,
-        "threads": len(cpus),
-        "threads_per_core": max(map(len, topology.cores)),
-        "cores_per_socket": cores // sockets,
-        "sockets": sockets,
-        "numa_nodes": len(parse_list(topology.read("node/online"))) or None,
-        "driver": ",".join(settings("scaling_driver")) or None,
-        "governor": governor(topology, cpus),
-        "turbo": turbo(topology),
-        "clock_min": min((int(khz) * 1e3 for khz in settings("cpuinfo_min_freq")), default=None),
-        "clock_max": max((int(khz) * 1e3 for khz in settings("cpuinfo_max_freq")), default=None),
-    }
-    for key, name in (("memory_total", "MemTotal"), ("swap_total", "SwapTotal")):
-        facts[key] = int(size.split()[0]) * 1024 if (size := entry(meminfo, name)) else None
+    def total(name: str) -> int | None:
+        return int(size.split()[0]) * 1024 if (size := entry(meminfo, name)) else None
+
+    facts = Facts()
+    facts.kind, facts.model, facts.vendor = "cpu", topology.model, topology.vendor or None
+    facts.architecture, facts.byte_order = platform.machine(), sys.byteorder
+    facts.flags, facts.microcode = entry(cpuinfo, "flags|Features"), entry(cpuinfo, "microcode")
+    facts.cores, facts.threads = cores, len(cpus)
+    facts.threads_per_core = max(map(len, topology.cores))
+    facts.cores_per_socket, facts.sockets = cores // sockets, sockets
+    facts.numa_nodes = len(parse_list(topology.read("node/online"))) or None
+    facts.driver = ",".join(settings("scaling_driver")) or None
+    facts.governor, facts.turbo = governor(topology, cpus), turbo(topology)
+    facts.clock_min = min((int(khz) * 1e3 for khz in settings("cpuinfo_min_freq")), default=None)
+    facts.clock_max = max((int(khz) * 1e3 for khz in settings("cpuinfo_max_freq")), default=None)
+    facts.memory_total, facts.swap_total = total("MemTotal"), total("SwapTotal")
     for folder in sorted((root / CPUS / f"cpu{cpus[0]}/cache").glob("index*")):
         kind = {"Data": "d", "Instruction": "i"}.get(text(folder / "type"), "")
         if size := text(folder / "size").removesuffix("K"):
-            facts[f"cache_L{text(folder / 'level')}{kind}"] = int(size) * 1024
+            facts.stored[f"{CACHE}L{text(folder / 'level')}{kind}"] = int(size) * 1024
     return facts

@@ -24,7 +24,8 @@ from heatsoak.sampling.sensors.base import (
 )
 from heatsoak.sampling.sensors.quantities import THROTTLE_REASONS, channel
 from heatsoak.sampling.sensors.residency import INTEGRATED_GRAPHICS
-from heatsoak.store.outcomes import Scalar
+from heatsoak.store.facts import Facts
+from heatsoak.store.outcomes import T
 
 # Sysman's throttle flags, from the lowest bit up.
 _THROTTLES = (
@@ -59,7 +60,7 @@ def find(root: Path) -> Iterator[Sensor]:
             yield unreadable_gpu(f"sysman:{index}", "Sysman", str(why))
             continue
         probes = [*gpu.power(), *gpu.state()]
-        yield Sensor(probes, {gpu.uuid: gpu.facts()}, frozenset({"gpu", gpu.uuid}))
+        yield Sensor(probes, {gpu.uuid: gpu.facts().stored}, frozenset({"gpu", gpu.uuid}))
 
 
 def _import_pyzes() -> Any:
@@ -251,7 +252,7 @@ class _Gpu:
         for kind, quantity in _TEMPERATURES.items():
             yield self._probe(quantity, "TemperatureGetState", hottest(kind), SLOW_S)
 
-    def facts(self) -> dict[str, Scalar]:
+    def facts(self) -> Facts:
         core = self.properties.core
 
         def pci() -> Any:
@@ -265,49 +266,38 @@ class _Gpu:
             found = self.zes.listed("FrequencyGetAvailableClocks", "", self.clocks(kind)[0][0])
             return " ".join(f"{mhz:g}" for mhz in found)
 
-        def stated(
-            parts: Any, kind: int | None, key: str, scale: float = 1
-        ) -> Callable[[], Scalar]:
-            return lambda: getattr(parts(kind)[0][1], key) * scale
+        def ask(call: Callable[[], T]) -> T | None:
+            value = known(call)
+            return None if isinstance(value, int | float) and value <= 0 else value
 
-        facts = known(
-            NoReading,
-            pci_address=address,
-            pcie_max_generation=lambda: pci().maxSpeed.gen,
-            pcie_max_width=lambda: pci().maxSpeed.width,
-            pcie_max_transfer_rate=lambda: TRANSFER_RATES.get(pci().maxSpeed.gen),
-            power_limit=self._limit,
-            clock_min=stated(self.clocks, 0, "min", 1e6),
-            clock_max=stated(self.clocks, 0, "max", 1e6),
-            memory_clock_min=stated(self.clocks, 1, "min", 1e6),
-            memory_clock_max=stated(self.clocks, 1, "max", 1e6),
-            clocks_mhz=lambda: steps(0),
-            memory_clocks_mhz=lambda: steps(1),
-            memory_total=lambda: sum(each.physicalSize for _, each in self.memories()) or None,
-            memory_bus_width=stated(self.memories, None, "busWidth"),
-            memory_channels=stated(self.memories, None, "numChannels"),
-            memory_location=lambda: "device" if self.memories()[0][1].location else "system",
-            **{
-                f"{name}_max": stated(self.thermometers, kind, "maxTemperature")
-                for kind, name in _TEMPERATURES.items()
-            },
+        def stated(parts: Any, kind: int | None, key: str, scale: float = 1) -> Any:
+            return ask(lambda: getattr(parts(kind)[0][1], key) * scale)
+
+        facts = Facts()
+        facts.pci_address = ask(address)
+        facts.pcie_max_generation = ask(lambda: pci().maxSpeed.gen)
+        facts.pcie_max_width = ask(lambda: pci().maxSpeed.width)
+        facts.pcie_max_transfer_rate = ask(lambda: TRANSFER_RATES.get(pci().maxSpeed.gen))
+        facts.power_limit = ask(self._limit)
+        facts.clock_min = stated(self.clocks, 0, "min", 1e6)
+        facts.clock_max = stated(self.clocks, 0, "max", 1e6)
+        facts.memory_clock_min = stated(self.clocks, 1, "min", 1e6)
+        facts.memory_clock_max = stated(self.clocks, 1, "max", 1e6)
+        facts.clocks_mhz, facts.memory_clocks_mhz = ask(lambda: steps(0)), ask(lambda: steps(1))
+        facts.memory_total = ask(lambda: sum(each.physicalSize for _, each in self.memories()))
+        facts.memory_bus_width = stated(self.memories, None, "busWidth")
+        facts.memory_channels = stated(self.memories, None, "numChannels")
+        facts.memory_location = ask(
+            lambda: "device" if self.memories()[0][1].location else "system"
         )
-        unknown = [key for key, v in facts.items() if isinstance(v, int | float) and v <= 0]
-        return (
-            facts
-            | dict.fromkeys(unknown)
-            | {
-                "kind": "gpu",
-                "vendor": "Intel",
-                "model": _text(self.properties.modelName),
-                "driver": _text(self.properties.driverVersion),
-                "vendor_id": f"{core.vendorId:#x}",
-                "byte_order": "little",
-                "flags": f"{core.flags:#x}",
-                "threads_per_eu": core.numThreadsPerEU,
-                "eu_simd_width": core.physicalEUSimdWidth,
-            }
+        facts.temperature_max, facts.memory_temperature_max, facts.global_temperature_max = (
+            stated(self.thermometers, kind, "maxTemperature") for kind in _TEMPERATURES
         )
+        facts.kind, facts.vendor, facts.model = "gpu", "Intel", _text(self.properties.modelName)
+        facts.driver, facts.vendor_id = _text(self.properties.driverVersion), f"{core.vendorId:#x}"
+        facts.byte_order, facts.flags = "little", f"{core.flags:#x}"
+        facts.threads_per_eu, facts.eu_simd_width = core.numThreadsPerEU, core.physicalEUSimdWidth
+        return facts
 
 
 def _text(field: str | bytes) -> str:

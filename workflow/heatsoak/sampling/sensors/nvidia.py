@@ -28,11 +28,11 @@ from heatsoak.sampling.sensors.base import (
     unreadable_gpu,
 )
 from heatsoak.sampling.sensors.quantities import channel
-from heatsoak.store.outcomes import Scalar
+from heatsoak.store.facts import Facts
+from heatsoak.store.outcomes import T
 
 UPDATE_S = 0.1  # how often the driver renews instant power and the energy counter
 BUFFER_STEP_S = 0.02
-_KIND: dict[str, Scalar] = {"kind": "gpu", "vendor": "NVIDIA"}
 _ALL_LINKS = 0xFFFFFFFF
 _MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
 _NVLINK_ERRORS = {
@@ -79,8 +79,10 @@ def find(root: Path) -> Iterator[Sensor]:
         hidden = ordinals is not None and gpu not in ordinals
         names = {gpu.uuid, *gpu.slices} | (set() if hidden else {"gpu"})
         names |= {f"gpu:{place}" for place, each in enumerate(ordinals or []) if each is gpu}
-        facts = {gpu.uuid: gpu.facts()}
-        facts.update({each: _KIND | {"parent": gpu.uuid} for each in gpu.slices})
+        facts = {gpu.uuid: gpu.facts().stored}
+        for each in gpu.slices:
+            part = _of_nvidia()
+            part.parent, facts[each] = gpu.uuid, part.stored
         yield Sensor([*gpu.power(), *gpu.state(), *gpu.errors()], facts, frozenset(names), hidden)
         aer = pcie_errors.probe(root, gpu.uuid, gpu.address)
         slow = [gpu.activity(), gpu.pcie_traffic(), gpu.nvlink_errors(), aer]
@@ -119,6 +121,12 @@ def _cuda_order(gpus: Sequence["_Gpu"], environment: Mapping[str, str]) -> list[
             break  # CUDA stops at the first entry that does not name exactly one device
         visible += matches
     return visible
+
+
+def _of_nvidia() -> Facts:
+    facts = Facts()
+    facts.kind, facts.vendor = "gpu", "NVIDIA"
+    return facts
 
 
 def _explain(status: int) -> str:
@@ -400,8 +408,11 @@ class _Gpu:
 
         return Probe([channel(self.uuid, "xid", "NVML events")], read, SLOW_S, stamped=True)
 
-    def facts(self) -> dict[str, Scalar]:
+    def facts(self) -> Facts:
         get = self.get
+
+        def ask(call: Callable[[], T]) -> T | None:
+            return known(call, Exception)  # the binding may lack a constant, or give less
 
         def clocks() -> list[int]:
             return sorted(get("SupportedGraphicsClocks", max(get("SupportedMemoryClocks"))))
@@ -420,55 +431,60 @@ class _Gpu:
                 return bool(get("RetiredPagesPendingStatus"))
             return bool(get("RemappedRows")[2])
 
-        return {**_KIND, "model": self.model, "byte_order": "little"} | known(
-            Exception,
-            architecture=architecture,
-            compute_capability=lambda: "{}.{}".format(*get("CudaComputeCapability")),
-            driver=nvml.nvmlSystemGetDriverVersion,
-            vbios=lambda: get("VbiosVersion"),
-            serial=lambda: get("Serial"),
-            pci_address=lambda: self.address or None,
-            cores=lambda: get("NumGpuCores"),
-            sm_count=sm_count,
-            vgpu=lambda: get("VirtualizationMode") == nvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
-            nvlinks=lambda: len(self.nvlinks()),
-            nvlinks_up=lambda: sum(self.nvlinks()),
-            retired_pages=lambda: self.retired_pages() if self.retires_pages() else None,
-            persistence_mode=lambda: bool(get("PersistenceMode")),
-            ecc=lambda: bool(get("EccMode")[0]),
-            ecc_uncorrected_at_start=lambda: get(
-                "TotalEccErrors", nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC
-            ),
-            remap_pending=remap_pending,
-            remap_failed=lambda: bool(get("RemappedRows")[3]),
-            mig=lambda: bool(get("MigMode")[0]),
-            turbo=lambda: bool(get("AdaptiveClockInfoStatus")),
-            clock_min=lambda: clocks()[0] * 1e6,
-            clock_max=lambda: get("MaxClockInfo", nvml.NVML_CLOCK_GRAPHICS) * 1e6,
-            sm_clock_max=lambda: get("MaxClockInfo", nvml.NVML_CLOCK_SM) * 1e6,
-            memory_clock_min=lambda: min(get("SupportedMemoryClocks")) * 1e6,
-            memory_clock_max=lambda: get("MaxClockInfo", nvml.NVML_CLOCK_MEM) * 1e6,
-            clocks_mhz=lambda: " ".join(map(str, clocks())),
-            memory_clocks_mhz=lambda: " ".join(map(str, sorted(get("SupportedMemoryClocks")))),
-            power_limit=lambda: get("EnforcedPowerLimit") / 1e3,
-            power_management_limit=lambda: get("PowerManagementLimit") / 1e3,
-            power_default_limit=lambda: get("PowerManagementDefaultLimit") / 1e3,
-            power_management=lambda: bool(get("PowerManagementMode")),
-            memory_total=lambda: get("MemoryInfo").total,
-            memory_bus_width=lambda: get("MemoryBusWidth"),
-            pcie_max_generation=lambda: get("MaxPcieLinkGeneration"),
-            pcie_max_width=lambda: get("MaxPcieLinkWidth"),
-            pcie_max_transfer_rate=lambda: TRANSFER_RATES.get(get("PcieLinkMaxSpeed")),
-            fans=lambda: get("NumFans"),
-            fan_speed_min=lambda: get("MinMaxFanSpeed")[0],
-            fan_speed_max=lambda: get("MinMaxFanSpeed")[1],
-            temperature_max=lambda: get(
-                "TemperatureThreshold", nvml.NVML_TEMPERATURE_THRESHOLD_GPU_MAX
-            ),
-            memory_temperature_max=lambda: get(
-                "TemperatureThreshold", nvml.NVML_TEMPERATURE_THRESHOLD_MEM_MAX
-            ),
+        def highest(clock: int) -> float | None:
+            return ask(lambda: get("MaxClockInfo", clock) * 1e6)
+
+        def hottest(threshold: int) -> float | None:
+            return ask(lambda: get("TemperatureThreshold", threshold))
+
+        uncorrected = nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC
+        facts = _of_nvidia()
+        facts.model, facts.byte_order = self.model, "little"
+        facts.architecture = ask(architecture)
+        facts.compute_capability = ask(lambda: "{}.{}".format(*get("CudaComputeCapability")))
+        facts.driver = ask(nvml.nvmlSystemGetDriverVersion)
+        facts.vbios = ask(lambda: get("VbiosVersion"))
+        facts.serial = ask(lambda: get("Serial"))
+        facts.pci_address = self.address or None
+        facts.cores = ask(lambda: get("NumGpuCores"))
+        facts.sm_count = ask(sm_count)
+        facts.vgpu = ask(
+            lambda: get("VirtualizationMode") == nvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU
         )
+        facts.nvlinks = ask(lambda: len(self.nvlinks()))
+        facts.nvlinks_up = ask(lambda: sum(self.nvlinks()))
+        facts.retired_pages = ask(lambda: self.retired_pages() if self.retires_pages() else None)
+        facts.persistence_mode = ask(lambda: bool(get("PersistenceMode")))
+        facts.ecc = ask(lambda: bool(get("EccMode")[0]))
+        facts.ecc_uncorrected_at_start = ask(lambda: get("TotalEccErrors", *uncorrected))
+        facts.remap_pending = ask(remap_pending)
+        facts.remap_failed = ask(lambda: bool(get("RemappedRows")[3]))
+        facts.mig = ask(lambda: bool(get("MigMode")[0]))
+        facts.turbo = ask(lambda: bool(get("AdaptiveClockInfoStatus")))
+        facts.clock_min = ask(lambda: clocks()[0] * 1e6)
+        facts.clock_max = highest(nvml.NVML_CLOCK_GRAPHICS)
+        facts.sm_clock_max = highest(nvml.NVML_CLOCK_SM)
+        facts.memory_clock_min = ask(lambda: min(get("SupportedMemoryClocks")) * 1e6)
+        facts.memory_clock_max = highest(nvml.NVML_CLOCK_MEM)
+        facts.clocks_mhz = ask(lambda: " ".join(map(str, clocks())))
+        facts.memory_clocks_mhz = ask(
+            lambda: " ".join(map(str, sorted(get("SupportedMemoryClocks"))))
+        )
+        facts.power_limit = ask(lambda: get("EnforcedPowerLimit") / 1e3)
+        facts.power_management_limit = ask(lambda: get("PowerManagementLimit") / 1e3)
+        facts.power_default_limit = ask(lambda: get("PowerManagementDefaultLimit") / 1e3)
+        facts.power_management = ask(lambda: bool(get("PowerManagementMode")))
+        facts.memory_total = ask(lambda: get("MemoryInfo").total)
+        facts.memory_bus_width = ask(lambda: get("MemoryBusWidth"))
+        facts.pcie_max_generation = ask(lambda: get("MaxPcieLinkGeneration"))
+        facts.pcie_max_width = ask(lambda: get("MaxPcieLinkWidth"))
+        facts.pcie_max_transfer_rate = ask(lambda: TRANSFER_RATES.get(get("PcieLinkMaxSpeed")))
+        facts.fans = ask(lambda: get("NumFans"))
+        facts.fan_speed_min = ask(lambda: get("MinMaxFanSpeed")[0])
+        facts.fan_speed_max = ask(lambda: get("MinMaxFanSpeed")[1])
+        facts.temperature_max = hottest(nvml.NVML_TEMPERATURE_THRESHOLD_GPU_MAX)
+        facts.memory_temperature_max = hottest(nvml.NVML_TEMPERATURE_THRESHOLD_MEM_MAX)
+        return facts
 
 
 def _milli(value: int) -> Sequence[Value]:

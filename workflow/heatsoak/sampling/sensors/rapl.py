@@ -17,7 +17,7 @@ from heatsoak.sampling.sensors.base import (
     text,
 )
 from heatsoak.sampling.sensors.quantities import channel
-from heatsoak.store.outcomes import Scalar
+from heatsoak.store.facts import Facts
 from heatsoak.store.traces import Part
 
 _UPDATE_S = 0.001
@@ -81,12 +81,13 @@ def find(root: Path) -> Iterator[Sensor]:
         channels.append(channel(zone.name, "energy", "RAPL", **counter))
         channels.append(channel(zone.name, "power", "RAPL"))
     limits_uw = [int(text(zone.limit.path) or 0) for zone in packages]
-    facts: dict[str, Scalar] = {"power_limit": sum(limits_uw) / 1e6 if all(limits_uw) else None}
+    facts = Facts()
+    facts.power_limit = sum(limits_uw) / 1e6 if all(limits_uw) else None
     probes = [
         Probe([*channels, channel("cpu", "power", "RAPL")], read, longest_s=_WRAP_S / 2),
         Probe([channel("cpu", "power_limit", "RAPL")], limit, SLOW_S),
     ]
-    yield Sensor(probes, {"cpu": facts})
+    yield Sensor(probes, {"cpu": facts.stored})
 
 
 def _of_amd(zones: list[_Zone]) -> list[_Zone]:
