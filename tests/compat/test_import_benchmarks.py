@@ -51,6 +51,13 @@ def test_nccl_tests_names_its_hosts():
     assert set(runs["kind"]) == {"node", "group"}
 
 
+def test_nodes_with_other_gpus_are_no_peers_in_nccl_tests():
+    logs = {x: nccl(hosts=[x] * 4) + HPL for x in "abcdef"}
+    for host in "ef":
+        logs[host] = logs[host].replace("H100", "A100").replace("100.00 150.00", "50.00 75.00")
+    assert verdicts(**logs) == dict.fromkeys("abcd", "pass") | dict.fromkeys("ef", "not_judged")
+
+
 def test_logs_that_may_be_of_different_operations_are_no_peers():
     row = "4000 250 float none -1 1.00 4.00 3.00 N/A 1.00 4.00 3.00 N/A"
     runs = imported(**{x: nccl(row, program="", hosts=[x] * 4) for x in ("n1", "n2")}).runs

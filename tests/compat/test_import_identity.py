@@ -92,6 +92,8 @@ def test_the_labels_of_a_parallel_shell_name_the_hosts():
     assert rows(triads(found), "host", "value") == [("n1", 1e6), ("n2", 2e6)]
     with pytest.raises(HeatsoakError, match="2 tasks"):
         add({"tasks.log": labelled(0, 1)})
+    with pytest.raises(HeatsoakError, match="2 tasks"):
+        add({"ranks.log": labelled("[1,0]<stdout>", "[1,1]<stdout>")})
 
 
 def test_files_of_one_name_never_become_one_host():

@@ -60,6 +60,15 @@ def test_osu_fails_by_its_validation():
     assert failures("osu", OSU_BW + "DATA VALIDATION ERROR: osu_bw exited")[0][1] == 1
 
 
+@pytest.mark.parametrize(
+    ("row", "error"),
+    [("4096  1.71", "out of order"), ("2097152  12001.00[n1:77] a warning", "garbled")],
+)
+def test_osu_rows_that_another_program_printed_or_spoilt_are_refused(row, error):
+    with pytest.raises(HeatsoakError, match=error):
+        read("osu", f"{OSU_BW}{row}\n")
+
+
 def test_osu_in_another_unit_is_refused():
     with pytest.raises(HeatsoakError, match="expected a latency in us"):
         read("osu", OSU_BW.replace("MB/s", "MiB/s"))
@@ -75,11 +84,23 @@ def test_nccl_gives_the_out_of_place_figures_and_the_average():
     assert (small["bandwidth"], small["bus_bandwidth"]) == pytest.approx((25e6, 37.5e6))
 
 
-def test_nccl_debug_lines_may_split_a_row():
-    message = "n1:12:34 [0] NCCL INFO Connected all rings\n"
-    assert read("nccl-tests", nccl().replace("sum -1", f"sum -1{message}")) == read(
-        "nccl-tests", nccl()
-    )
+@pytest.mark.parametrize("host", ["n1", "3f2a9c", "unlisted"])
+@pytest.mark.parametrize("cell", ["sum -1", "150.00 0", "120.00 0"])
+def test_nccl_debug_lines_may_split_a_row(host, cell):
+    whole = nccl(hosts=["n1", "3f2a9c"])
+    log = whole.replace(cell, f"{cell}{host}:12:34 [0] NCCL INFO Connected all rings\n")
+    assert read("nccl-tests", log) == read("nccl-tests", whole)
+    assert not failures("nccl-tests", log)
+
+
+def test_only_a_program_of_nccl_tests_names_the_operation():
+    log = "+ all_reduce_perf | tee nccl_perf.log\n" + nccl(program="")
+    assert read("nccl-tests", log) == read("nccl-tests", nccl())
+
+
+def test_a_hypercubes_rates_are_the_printed_ones():
+    row = "4000 250 float none -1 10.00 0.30 0.30 0 10.00 0.30 0.30 0"
+    assert read("nccl-tests", nccl(row, program="hypercube_perf"))[0]["bandwidth"] == 0.3e9
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,16 @@ from collections.abc import Callable
 
 from heatsoak.errors import HeatsoakError
 from heatsoak.store.imported import Source
+from heatsoak.workloads.command.printed_table import LABEL
 
-_LABELLED = re.compile(r"^ *([\w.-]{1,64}): (.*\n?)", re.MULTILINE)
+_LABELLED = re.compile(rf"{LABEL.pattern}(.*\n?)", re.MULTILINE)
 
 
 def by_host(source: Source, program: str, is_in: Callable[[str], bool]) -> list[tuple[str, str]]:
-    """pdsh and clush start each line with its host, and `srun --label` with its task's number."""
+    """The text of each host or task that printed the program's output. A task names no host."""
     lines = defaultdict(list)
-    for label, line in _LABELLED.findall(source.text):
-        lines[label].append(line)
+    for rank, label, line in _LABELLED.findall(source.text):
+        lines[rank or label].append(line)
     texts = {label: "".join(own) for label, own in lines.items()}
     texts = {label: text for label, text in texts.items() if is_in(text)}
     if len(texts) < 2:

@@ -56,7 +56,9 @@ def missing(records: list[Record]) -> Iterator[Run]:
 
 def _run(program: str, reader: Reader, row: Row, host: str) -> Run:
     kind: Kind = "group" if len(row.hosts) > 1 else "node"
-    outcome = Outcome("", kind, kind=kind, figures=row.figures, warnings=row.warnings)
+    outcome = Outcome(
+        "", kind, kind=kind, model=row.model, figures=row.figures, warnings=row.warnings
+    )
     if row.failure:
         outcome.status, outcome.reason, outcome.figures = "failed", row.failure, []
         outcome.wrong_values = row.wrong_values

@@ -22,11 +22,15 @@ _HEADING = re.compile(rf"\bsize +count +type\b(.{{0,40}}?)\b({_SIDE}.{{1,80}}?{_
 _FOOTER = re.compile(r"Out of bounds values *: *(\d{1,18}) (OK|FAILED)", re.I)
 _NUMBER = r"\d{1,18}(?:\.\d{1,9})?(?:e[+-]\d\d)?"
 _AVERAGE = re.compile(rf"Avg bus bandwidth *: *({_NUMBER})(?: *(FAILED)|\s)", re.I)
-_RANK = re.compile(r"Rank +\d+ (?:Group +(\d+) )?Pid +\d+ on +(\S+) device", re.I)
-_PROGRAM = re.compile(r"\b([a-z_]{1,20})_perf")
+_RANK = re.compile(r"Rank +\d+ (?:Group +(\d+) )?Pid +\d+ on +(\S+) device(?:.*?\](.*))?", re.I)
+_PROGRAM = re.compile(
+    r"(?<![a-z])(all_reduce|all_gather|reduce_scatter|alltoallv?|broadcast|reduce|gather|scatter"
+    r"|sendrecv|hypercube)_perf"
+)
+_OTHER_BYTES = ("hypercube", "all_to_allv")
+"""Their rates count other bytes than their size."""
 _ROW = re.compile(r"^ *(\d{1,18}) +(\d{1,18}) +([a-z]\w{1,12}) (.*)", re.I | re.M)
-# With NCCL_DEBUG, a message can begin in the middle of a row.
-_DEBUG = re.compile(r"(?<![/A-Za-z])[A-Za-z][\w.-]{0,64}:\d+:\d+ \[\d+\] .{0,80}?NCCL [A-Z]{4}.*\n")
+_DEBUG = re.compile(r"([\w./-]{1,100}):\d+:\d+ \[\d+\] .{0,80}?NCCL [A-Z]{4}.*\n")
 _CRASH = re.compile(r"Test (?:NCCL|CUDA|HIP) failure.{0,200}")
 _BITS = {"half": 16, "float": 32, "double": 64}
 _PRECISE = 1e9
@@ -52,7 +56,7 @@ def is_in(text: str) -> bool:
 
 def rows(text: str) -> list[Row]:
     """A row for each size of each run in a log, and one for each run's average."""
-    text, found, start = _DEBUG.sub("", unlabelled(text).expandtabs()), [], 0
+    text, found, start = _without_messages(unlabelled(text).expandtabs()), [], 0
     for footer in _FOOTER.finditer(text):
         if not (average := _AVERAGE.search(text, footer.end(), footer.end() + 200)):
             raise _unfinished(text[start:])
@@ -65,6 +69,19 @@ def rows(text: str) -> list[Row]:
     if not found:
         raise HeatsoakError("the output has no table of nccl-tests")
     return found
+
+
+def _without_messages(text: str) -> str:
+    """With NCCL_DEBUG, a message can follow a cell without a space. It begins with its host's name,
+    which may itself begin with a digit, as a container's does."""
+    hosts = {host for _, host, _ in _RANK.findall(text)}
+
+    def cell(message: re.Match[str]) -> str:
+        word = message[1]
+        own = (word[:at] for at in range(len(word)) if word[at:] in hosts)
+        return next(own, re.sub(r"[A-Za-z].*", "", word))
+
+    return _DEBUG.sub(cell, text)
 
 
 def _unfinished(text: str) -> HeatsoakError:
@@ -83,11 +100,11 @@ def _run(text: str, footer: re.Match[str], average: re.Match[str]) -> list[Row]:
     if not lines:
         raise HeatsoakError("nccl-tests' table has no row above 0 bytes")
     placed = _RANK.findall(before)
-    ranks = sum(group == placed[0][0] for group, _ in placed)
+    ranks = sum(group == placed[0][0] for group, *_ in placed)
     named = _PROGRAM.findall(before)
     op = named[-1].replace("alltoall", "all_to_all") if named else _op(lines[-1])
     run: dict[str, Scalar] = {"op": op or None, "ranks": ranks or None}
-    if (groups := len({group for group, _ in placed})) > 1:
+    if (groups := len({group for group, *_ in placed})) > 1:
         run["groups"] = groups
     found = [_row(line, run, op, ranks) for line in lines]
 
@@ -100,7 +117,8 @@ def _run(text: str, footer: re.Match[str], average: re.Match[str]) -> list[Row]:
     elif average[2]:
         last.failure = f"nccl-tests failed its average of {average[1]} GB/s, by NCCL_TESTS_MIN_BW"
     for row in found:
-        row.hosts = tuple(sorted({host for _, host in placed} - {"localhost"}))
+        row.hosts = tuple(sorted({host for _, host, _ in placed} - {"localhost"}))
+        row.model = ", ".join(sorted({model.strip() for *_, model in placed}))
         row.is_unnamed = not op
         if lines[-1].wrong[0] == "n/a":
             row.warnings.append("nccl-tests did not check its results; run it with -c 1")
@@ -155,7 +173,7 @@ def _row(line: _Line, run: dict[str, Scalar], op: str, ranks: int) -> Row:
 
     bus, rate = printed("bus_bandwidth", "busbw", "1e9"), printed("bandwidth", "algbw", "1e9")
     time = printed("time", "time", "1e-6")
-    if time.value and (rate.value or 0) < _PRECISE:
+    if time.value and (rate.value or 0) < _PRECISE and op not in _OTHER_BYTES:
         rate = replace(rate, value=line.size / time.value, note="")
         if op and ranks:
             bus = replace(bus, value=bus_factor(op, ranks) * line.size / time.value, note="")

@@ -16,7 +16,9 @@ METRICS = {
 AXES = {"size": Axis("B", "one message")}
 _TITLE = re.compile(r"# *OSU ([^\n]{1,80}?) Test\b.*", re.I)
 _NO_TABLE = re.compile("Hello World|Init")
-_ANY_RANKS = re.compile(r"gather|reduce|scatter|all-?to-?all|barrier|b(road)?cast|Multi Lat", re.I)
+_ANY_RANKS = re.compile(
+    r"gather|reduce|scatter|all-?to-?all|barrier|b(road)?cast|collect|exchange|Multi Lat", re.I
+)
 _LAUNCH = re.compile(
     r"\b(?:mpirun|mpiexec|srun)\b.{0,500}? (?:-np? ?|--ntasks[ =])(\d{1,9}) .{0,500}?osu_"
 )
@@ -50,6 +52,8 @@ _FORMS = {
     "transmitsize": r"\d+",
 }
 _DECIMAL = r"\d{1,18}\.\d{2,9}"
+_ROW_START = re.compile(r"\d{1,18}\s+\d{1,18}\.\d")
+_CUT_ROW = re.compile(r"[\d.\s]+(p|pa|pas|f|fa|fai|-?nan|inf)?", re.I)
 _WRONG = re.compile(r"DATA VALIDATION ERROR.{0,200}", re.I)
 
 
@@ -72,17 +76,23 @@ def _test(before: str, title: str, text: str) -> list[Row]:
     # A collective's time depends on its number of ranks, which only its command line gives.
     if (any_ranks := _ANY_RANKS.search(title)) and (launches := _LAUNCH.findall(before[-4096:])):
         settings["ranks"] = int(launches[-1])
-    found, headings, in_table = list[Row](), list[str](), False
+    found, headings, in_table, last_size = list[Row](), list[str](), False, -1
     for line in filter(None, map(str.strip, text.splitlines())):
         if _HEADING.match(line):
             headings = ["".join(x.lower().split()) for x in _COLUMN.findall(line[:1000])]
-            in_table = True
+            in_table, last_size = True, -1
         elif line.startswith("#"):
-            settings |= _settings(line)
+            settings |= (stated := _settings(line))
+            last_size = -1 if "dtype" in stated else last_size
         elif headings and (row := _row(headings, line.lower().split(), settings)):
+            if (size := int(row.columns.get("size") or 0)) <= last_size:
+                raise HeatsoakError(
+                    f"OSU's row '{line:.60}' is out of order, so another program may have printed "
+                    "it; give each program its own file"
+                )
             found.append(row)
-            in_table = True
-        elif in_table and re.fullmatch(r"[\d.\s]+(p|pa|pas|f|fa|fai|-?nan|inf)?", line, re.I):
+            in_table, last_size = True, size
+        elif (in_table and _CUT_ROW.fullmatch(line)) or (headings and _ROW_START.match(line)):
             raise HeatsoakError(f"OSU's row '{line:.60}' is cut off or garbled")
         else:
             in_table = False

@@ -8,7 +8,9 @@ from decimal import Decimal
 from heatsoak.store.declaration import Axis, Metric
 from heatsoak.store.outcomes import Figure, Scalar
 
-_LABEL = re.compile(r"^(?:\[[\w,@-]{1,64}\]<std(?:out|err)>:| {0,8}[\w.-]{1,64}: )", re.MULTILINE)
+LABEL = re.compile(r"^(?:\[[\w.@-]{1,99},(\d+)\]<std(?:out|err)>:| *([\w.-]{1,64}): )", re.M)
+"""What `mpirun --tag-output` puts before each line, with the rank; or what `srun --label`, pdsh and
+clush do, with the task or the host."""
 
 
 @dataclass
@@ -23,6 +25,8 @@ class Row:
     warnings: list[str] = field(default_factory=list)
     hosts: tuple[str, ...] = ()
     """Where it ran, if the program says."""
+    model: str = ""
+    """Of the GPUs that it ran on, if the program says."""
     is_unnamed: bool = False
     """The output does not say which of the program's tests it is, or among how many ranks."""
 
@@ -39,8 +43,7 @@ class Reader:
 
 
 def unlabelled(text: str) -> str:
-    """Without what `mpirun --tag-output`, `srun --label` and pdsh put before each line."""
-    return _LABEL.sub("", text)
+    return LABEL.sub("", text)
 
 
 def figure(metrics: Mapping[str, Metric], name: str, printed: str, scale: str) -> Figure:
