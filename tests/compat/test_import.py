@@ -130,7 +130,8 @@ POWER, OTHER = "n1:power [total 2100]\n", LINE.replace("n1", "n2")
         ([READY * 3 + LINE * 3], "pass"),
         ([LINE + POWER + LINE * 3], "pass"),
         (["".join(f"{task:2}: {LINE}" for task in (9, 10, 11))], "pass"),
-        ([LINE * 4 + OTHER * 4], "pass"),
+        ([LINE * 4 + OTHER * 4], "not_judged"),
+        ([LINE * 2 + OTHER * 2 + LINE.replace("n1", "n3") * 2], "pass"),
         ([LINE, OTHER, LINE.replace("n1", "n3")], "pass"),
     ],
 )

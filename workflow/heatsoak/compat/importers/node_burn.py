@@ -75,10 +75,8 @@ def _least_devices(text: str, found: list[Run], powers: Counter[str]) -> Counter
         return Counter({key: min(most[key], count) for key, count in lines.items()})
     if powers:  # each launch prints one such line on each node
         return Counter({key: count // powers.get(key[0], count) for key, count in lines.items()})
-    if tasks := {(task, host, device.lower()) for task, host, device in _TASK.findall(text)}:
-        return Counter((host, device) for _, host, device in tasks)
-    # Several hosts in one log mean a parallel launch, in which each rank prints one line.
-    return lines if len({run.host for run in found}) > 1 else Counter()
+    tasks = {(task, host, device.lower()) for task, host, device in _TASK.findall(text)}
+    return Counter((host, device) for _, host, device in tasks)
 
 
 def _garbled(line: re.Match[str]) -> HeatsoakError:
