@@ -82,6 +82,22 @@ def test_an_osu_log_that_ends_before_the_others_is_not_measured_until_it_has_gro
     assert set(verdicts(n4=OSU_BW).values()) == {"pass"}
 
 
+def test_a_host_whose_job_ended_between_two_programs_is_not_measured_until_it_has_both():
+    logs = dict.fromkeys(["n1", "n2", "n3"], OSU_BW + HPL)
+    found = verdicts(**logs, n4=OSU_BW + "Bus error\n", unlike=nccl(hosts=["g1"] * 4))
+    assert found == dict.fromkeys(logs, "pass") | {"n4": "not_measured", "g1": "not_judged"}
+    assert verdicts(n4=OSU_BW + "Bus error\n" + HPL)["n4"] == "pass"
+
+
+@pytest.mark.parametrize("line", ["n4: Bus error", "pdsh@login: n4: ssh exited with exit code 255"])
+def test_a_host_of_pdsh_that_printed_no_result_is_not_measured_until_it_has_one(line):
+    hosts = ["n1", "n2", "n3"]
+    log = "".join(f"{host}: {x}\n" for x in HPL.splitlines() for host in hosts)
+    found = verdicts(log=f"Date: today\n{log}{line}\n")
+    assert found == dict.fromkeys(hosts, "pass") | {"n4": "not_measured"}
+    assert set(verdicts(n4=HPL).values()) == {"pass"}
+
+
 def test_osu_collectives_are_peers_only_if_they_state_the_same_number_of_ranks():
     def log(launch, time):
         return f"{launch}\n# OSU MPI Allreduce Latency Test\n# Size Avg Latency(us)\n8 {time}\n"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from heatsoak.compat.importers import likwid
+from heatsoak.compat.importers import likwid, printed_tables
 from heatsoak.errors import HeatsoakError
 from heatsoak.registry import IMPORTERS, located_errors
 from heatsoak.store.imported import Run, Source
@@ -75,7 +75,7 @@ def _runs(source: Source) -> list[Run]:
     if found:
         for problem in problems:  # as when STREAM's output is cut short in a profile of it
             log.warning("%s: part of it is left out: %s", source.name, problem)
-        return found
+        return found + printed_tables.of_silent_hosts(source, found)
     if problems:
         raise problems[-1]
     raise HeatsoakError(

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
-from heatsoak.compat.importers import node_burn
+from heatsoak.compat.importers import node_burn, printed_tables
 from heatsoak.errors import HeatsoakError
 from heatsoak.store.imported import Run, Source, digest
 from heatsoak.store.outcomes import Outcome
@@ -42,7 +42,8 @@ class ImportedFiles:
         for record in stored:
             outcome = record.outcomes[0]
             name, file_id = outcome.file, outcome.file_id
-            if name is None or file_id is None or node_burn.is_missing(record):
+            is_missing = node_burn.is_missing(record) or printed_tables.is_missing(record)
+            if name is None or file_id is None or is_missing:
                 continue
             if (key := (name, file_id, record.host)) not in imports:
                 imports[key] = _Import(name, file_id, outcome.file_length or 0)

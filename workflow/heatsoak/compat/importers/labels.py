@@ -9,6 +9,7 @@ from heatsoak.store.imported import Source
 from heatsoak.workloads.command.printed_table import LABEL
 
 _LABELLED = re.compile(rf"{LABEL.pattern}(.*\n?)", re.MULTILINE)
+_COMPLAINT = re.compile(r"^(?:pdsh@[\w.-]+|clush): ([\w.-]+): (.*)", re.MULTILINE)
 
 
 def by_host(source: Source, program: str, is_in: Callable[[str], bool]) -> list[tuple[str, str]]:
@@ -28,3 +29,16 @@ def by_host(source: Source, program: str, is_in: Callable[[str], bool]) -> list[
             "write a file for each host (srun --output=%N.log), or give --host if they share one"
         )
     return [("", text) for text in texts.values()]
+
+
+def silent(text: str, hosts: set[str]) -> dict[str, str]:
+    """The last line of each other host that pdsh or clush complains of, or that labels a line.
+
+    Programs begin lines with words too, so a label must differ from a host's only in its digits.
+    """
+    lines = {label: line.strip() for _, label, line in _LABELLED.findall(text)}
+    if not (shapes := {re.sub(r"\d+", "0", host) for host in hosts & lines.keys()}):
+        return {}
+    lines = {label: x for label, x in lines.items() if re.sub(r"\d+", "0", label) in shapes}
+    lines |= dict(_COMPLAINT.findall(text))
+    return {host: line for host, line in lines.items() if host not in hosts}

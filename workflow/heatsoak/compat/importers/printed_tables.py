@@ -2,14 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from itertools import product
 
 from ClusterShell.NodeSet import NodeSet
 
 from heatsoak.compat.importers import labels
 from heatsoak.store.declaration import Declaration
 from heatsoak.store.imported import Run, Source
-from heatsoak.store.outcomes import Kind, Outcome
+from heatsoak.store.outcomes import Kind, Outcome, Scalar
 from heatsoak.store.records import Record
 from heatsoak.workloads.command import hpl_table, nccl_table, osu_table
 from heatsoak.workloads.command.printed_table import Reader, Row
@@ -21,6 +20,8 @@ _PROGRAMS: dict[str, Callable[[str], bool]] = {
     "nccl-tests": nccl_table.is_in,
     "HPL": hpl_table.is_in,
 }
+_EXPECTED = (*_PROGRAMS, "STREAM")
+"""The experiments in which one host's results show what another's log lacks."""
 
 
 def runs(source: Source) -> Iterator[Run]:
@@ -32,26 +33,62 @@ def runs(source: Source) -> Iterator[Run]:
 
 
 def is_missing(record: Record) -> bool:
-    return record.experiment == _OSU and record.outcomes[0].status == "not_measured"
+    return record.experiment in _EXPECTED and record.outcomes[0].status == "not_measured"
 
 
 def missing(records: list[Record]) -> Iterator[Run]:
-    """OSU prints nothing after its last row, so only other hosts show that a log was cut off."""
-    tests: dict[str, list[Record]] = defaultdict(list)
+    """What a host lacks, though half of the hosts that share any work with it have it.
+
+    That is a whole test, or a size of OSU's, which prints nothing after its last row.
+    """
+    made: dict[str, list[Record]] = defaultdict(list)
     for record in records:
-        if record.experiment == _OSU and "size" in record.params:
-            tests[str(record.params | {"size": None})].append(record)
-    for alike in tests.values():
-        made = {(record.host, record.params["size"]): record for record in alike}
-        files = {record.host: record.outcomes[0].file or "" for record in alike}
-        counts = Counter(size for _, size in made)
-        usual = {x.params["size"]: x for x in alike if 2 * counts[x.params["size"]] >= len(files)}
-        for host, (size, other) in product(sorted(files), usual.items()):
-            if (host, size) not in made:
-                reason = "its log lacks this size, which other hosts have, so it may be cut off"
-                outcome = Outcome("", "node", kind="node", status="not_measured", reason=reason)
-                outcome.file = files[host]
-                yield Run(_OSU, _OSU, other.params, outcome, host, declaration=other.declaration)
+        if record.experiment in _EXPECTED:
+            made[record.host].append(record)
+    examples = {_work(x): x for own in made.values() for x in own if "file" not in x.params}
+    alike: dict[frozenset[str], list[str]] = defaultdict(list)
+    for host, own in made.items():
+        alike[frozenset(examples.keys() & map(_work, own))].append(host)
+    for works, hosts in alike.items():
+        others = [x for x, same in alike.items() if x & works for _ in same]
+        counts = Counter(work for other in others for work in other - works)
+        usual = [examples[work] for work in sorted(counts) if 2 * counts[work] >= len(others)]
+        for host in hosts if usual else ():
+            tests, tables = {*map(_test, made[host])}, {_work(x, "size") for x in made[host]}
+            for other in usual:
+                if _test(other) not in tests:
+                    reason = f"it has no result of this {other.experiment} test, as other hosts do"
+                elif other.experiment == _OSU and _work(other, "size") in tables:
+                    reason = "its log lacks this size, which other hosts have, so it may be cut off"
+                else:
+                    continue
+                run = _not_measured(other, other.outcomes[0], host, reason)
+                run.outcome.file = made[host][-1].outcomes[0].file or ""
+                yield run
+
+
+def of_silent_hosts(source: Source, found: list[Run]) -> list[Run]:
+    """A run for each host that a labelled log names, but that printed no result."""
+    if not (other := next((x for x in found if x.host and x.experiment in _EXPECTED), None)):
+        return []
+    return [
+        _not_measured(other, other.outcome, host, f"it printed no result, but '{line:.200}'")
+        for host, line in labels.silent(source.text, {run.host for run in found}).items()
+    ]
+
+
+def _work(record: Record, but: str = "") -> str:
+    return str([record.experiment, *(x for x in record.params.items() if x[0] != but)])
+
+
+def _test(record: Record) -> tuple[Scalar, ...]:
+    return record.experiment, record.params.get("test"), record.params.get("op")
+
+
+def _not_measured(like: Run | Record, of: Outcome, host: str, reason: str) -> Run:
+    outcome = Outcome(of.device, of.device_id, kind=of.kind, status="not_measured", reason=reason)
+    what = like.experiment, like.workload, dict(like.params)
+    return Run(*what, outcome, host, declaration=like.declaration)
 
 
 def _run(program: str, reader: Reader, row: Row, host: str) -> Run:
