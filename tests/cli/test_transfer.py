@@ -125,18 +125,27 @@ def test_a_run_without_a_gpu_gives_rows_aggregates_and_a_report(tmp_path):
 
 
 def test_large_sizes_are_measured_in_turn_and_give_their_median():
-    chosen = commscope_filter.select("NUMAToNUMA.*/log2.N.:(12|24|25)$", None, None)[:3]
-    order, times = [], iter([1.0, 9.0, 50.0, 2.0, 10.0, 3.0, 30.0])
+    chosen = commscope_filter.select("NUMAToNUMA.*/log2.N.:(12|24|28|30)$", None, None)[:4]
+    times = {
+        12: [1],
+        24: [90] * 7 + [8, 7, 6, 5, 4, 3, 2, 1],
+        28: [9, 1, 3, 2, 4],
+        30: [50, 10, 30],
+    }
+    order = []
 
     def run(experiments):
         (entry,) = experiments.values()
         for _ in range(entry["repeats"]):
             order.append(entry["size"].bit_length() - 1)
             outcome = Outcome("cpu", columns={"timer": "host"}, details={"stop": "duration"})
-            outcome.figures = [Figure("time", next(times), "s")]
+            outcome.figures = [Figure("time", times[order[-1]].pop(), "s")]
             outcome.batches = [Batches("measure", [1.0], [2], [1.0])]
             yield SimpleNamespace(outcomes=[outcome])
 
     rows = list(google_benchmark.measure(chosen, {"repeats": 1}, {}, run, lambda: False))
-    assert order == [12, *[24, 25] * 3]
-    assert [(x["real_time"] / 1e9, x["iterations"]) for x in rows] == [(1, 2), (3, 6), (30, 6)]
+    assert order[:4] == [12, 24, 28, 30]
+    assert [x for x in order if x != 28][1:] == [24, 30, 24, 24, 24, 24] * 3
+    assert [x for x in order if x in (24, 28)] == [24, 28, 24, 24] * 5
+    found = [(x["real_time"] / 1e9, x["iterations"]) for x in rows]
+    assert found == [(1, 2), (8, 30), (3, 10), (30, 6)]

@@ -18,7 +18,8 @@ from heatsoak.store.records import Record
 from heatsoak.workloads.transfer.settings import LARGE_BYTES
 
 Row = dict[str, Any]
-_PASSES, _LARGE_S = 3, 0.18
+_LARGE_S = 0.18
+_FEWEST_PASSES, _MOST_PASSES, _BYTES_IN_ALL_PASSES = 3, 15, 2**30
 _RATES = {"bytes_per_second": "B/s", "items_per_second": "/s"}
 _COLUMNS = [
     *("name", "iterations", "real_time", "cpu_time", "time_unit", *_RATES),
@@ -65,24 +66,29 @@ def measure(
 
 
 def _in_passes(entry: Entry) -> Entry:
-    """A link's rate can wander over seconds, so a large size is measured in several short runs."""
+    """A link's rate can drop for half a second, so a large size is measured in many short runs.
+
+    The largest sizes get fewer, since each of their runs takes long to set up and to verify.
+    """
     if entry["workload"] != "transfer" or entry.get("size", 0) < LARGE_BYTES:
         return entry
     longest_s = units.seconds(entry.get("duration", _LARGE_S))
-    return {**entry, "repeats": _PASSES * entry["repeats"], "duration": longest_s / _PASSES}
+    passes = min(max(_BYTES_IN_ALL_PASSES // entry["size"], _FEWEST_PASSES), _MOST_PASSES)
+    passes += 1 - passes % 2  # so that one of them is the median
+    return {**entry, "repeats": passes * entry["repeats"], "duration": longest_s / passes}
 
 
 def _in_turn(runs: list[Iterator[Record]], counts: list[int]) -> Iterator[list[Outcome]]:
-    """Makes one run of each benchmark in turn. Gives each one's outcomes, in order, once it and
-    those before it have all of theirs."""
+    """Spreads each benchmark's runs evenly over the sweep. Gives each one's outcomes, in order,
+    once it and those before it have all of theirs."""
     outcomes: list[list[Outcome]] = [[] for _ in runs]
+    turns = [(n / count, which) for which, count in enumerate(counts) for n in range(count)]
     given = 0
-    for _ in range(max(counts)):
-        for own, records in zip(outcomes, runs, strict=True):
-            own += (record.outcomes[0] for record in islice(records, 1))
-            while given < len(runs) and len(outcomes[given]) == counts[given]:
-                yield outcomes[given]
-                given += 1
+    for _, which in sorted(turns):
+        outcomes[which] += (record.outcomes[0] for record in islice(runs[which], 1))
+        while given < len(runs) and len(outcomes[given]) == counts[given]:
+            yield outcomes[given]
+            given += 1
     yield from outcomes[given:]  # it was interrupted
 
 
