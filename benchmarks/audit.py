@@ -224,11 +224,13 @@ def steady(record, row):
     yield "too little power", row.get("of_peak", 0) > 0.5 > row["of_power_limit"]
 
 
-def gemm(record, row, set_ups):
+def gemm(record, row, retest):
     yield from steady(record, row)
     if record.outcomes[0].on_gpu or find_spec("torch"):
         point = [record.params[key] for key in ("device", "dtype", "size")]
-        pairs = [pytorch_peer.products_in_turns(*point) for _ in range(set_ups)]
+        # A short product's rate differs from one set-up to the next, in PyTorch most of all.
+        turns_s = [pytorch_peer.LONG_TURN_S] * 3 if retest else [pytorch_peer.TURN_S]
+        pairs = [pytorch_peer.products_in_turns(*point, turn_s) for turn_s in turns_s]
         row["of_pytorch"] = median(ours / theirs for ours, theirs in pairs)
         row["of_turns"] = row["rate"] / median(ours for ours, _ in pairs)
         yield "slower than PyTorch", row["of_pytorch"] < LEAST_OF_PYTORCH
@@ -294,7 +296,7 @@ def collective(record, row, loopback):
     yield "loopback carried other bytes", not 0.9 < row["of_claimed_bytes"] < most
 
 
-def judge(record, loopback, set_ups=1):
+def judge(record, loopback, retest=False):
     """Prints and returns the point's figures, and under `misses` the yardsticks that it misses."""
     outcome = record.outcomes[0]
     words = [record.point.rpartition("-")[0], record.params.get("op")]
@@ -312,7 +314,7 @@ def judge(record, loopback, set_ups=1):
         misses["faster than the peak"] = row.get("of_peak", 0) > 1
         misses["slower than the wall clock"] = row["of_wall"] > 1.001
         yardsticks = {
-            "gemm": partial(gemm, set_ups=set_ups),
+            "gemm": partial(gemm, retest=retest),
             "stream": steady,
             "burn": burn,
             "pulse": pulse,
@@ -356,8 +358,7 @@ def main():
     missed = [record for record, misses in zip(records, rows["misses"], strict=True) if misses]
     print(f"{len(missed)} of {len(rows)} points miss a yardstick")
     if missed:
-        # A short product's rate differs from one set-up to the next, in PyTorch most of all.
-        again = [judge(x, loopback, set_ups=3) for x in run_again(missed, experiments)]
+        again = [judge(x, loopback, retest=True) for x in run_again(missed, experiments)]
         missed = [row for row in again if row["misses"]]
         print(f"{len(missed)} of {len(again)} miss it again")
     sys.exit(bool(missed))

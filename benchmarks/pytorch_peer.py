@@ -7,8 +7,10 @@ from heatsoak.host.cpus import Topology
 from heatsoak.workloads.gemm.model import Gemm
 
 BATCH_S, SETTLE_S, TURN_S = 0.05, 0.07, 0.12
-WARMUP_S = 0.5
-"""A GPU that was idle runs above its power limit at first, which would favour the first turn."""
+LONG_TURN_S = 1.0
+"""At its power limit, a GPU's clock swings by 10% about once a second."""
+WARMUP_S = 1.2
+"""A GPU that was idle runs above its power limit for 0.8 s, and then 20% too slowly for 0.2 s."""
 
 
 def gpu_properties():
@@ -79,7 +81,7 @@ def product(on_gpu, dtype, order):
     return partial(torch.mm, a, b, out=c)
 
 
-def products_in_turns(device, dtype, order):
+def products_in_turns(device, dtype, order, turn_s):
     """The FLOP/s of heatsoak's `gemm`, as it times itself, and of PyTorch by the wall clock.
 
     They take turns without a pause, so both meet the same temperature. In the order ABBA a steady
@@ -95,7 +97,7 @@ def products_in_turns(device, dtype, order):
         rates = dict.fromkeys(steps, 0.0)
         for run in (load.run, theirs, theirs, load.run):
             rate(run, steps[run], SETTLE_S)
-            rates[run] += rate(run, steps[run], TURN_S) / 2
+            rates[run] += rate(run, steps[run], turn_s) / 2
     return 2 * order**3 * rates[load.run], 2 * order**3 * each * rates[theirs]
 
 
@@ -103,9 +105,8 @@ def rewriting_rate(size_bytes):
     """The B/s, read and written, at which it inverts every word of this much GPU memory."""
     import torch
 
-    words = torch.randint(2**62, (size_bytes // 8,), dtype=torch.int64, device="cuda")
-    rates = []
-    for view in (words, words.view(torch.int32)):  # the faster of its two kernels
-        run, each = replayed(view.bitwise_not_)
-        rates.append(2 * size_bytes * each * rate(run, batch_steps(run), TURN_S))
-    return max(rates)
+    words = torch.randint(2**31, (size_bytes // 4,), dtype=torch.int32, device="cuda")
+    # PyTorch loses 5% on a tensor of over 4 GiB, and more with 64-bit words.
+    pieces = words.split(2**28)
+    run, each = replayed(lambda: [piece.bitwise_not_() for piece in pieces])
+    return 2 * size_bytes * each * rate(run, batch_steps(run), TURN_S)
