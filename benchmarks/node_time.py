@@ -82,10 +82,11 @@ def main():
             parts = spent(records, start, start + wall_s, options.duration)
             for part, seconds in parts.items():
                 print(f"{part:<24}{seconds:6.1f} s")
-            until_measured_s = wall_s - parts["tables and report"]
+            (spec,) = campaign.folder.glob("jobs/*.json")
+            job_s = spec.with_suffix(".done").stat().st_mtime - spec.stat().st_mtime
             print(
                 f"{asked_s:.0f} s asked for: {wall_s / asked_s - 1:.0%} more (target {target:.0%}),"
-                f" and {until_measured_s / asked_s - 1:.0%} more until the last run ends\n"
+                f" and {job_s / asked_s - 1:.0%} more in the job alone, as on a Slurm node\n"
             )
         if options.keep:
             shutil.copytree(campaign.folder, options.keep)

@@ -1,5 +1,6 @@
 """The `heatsoak` command. This package is the only one that prints or exits."""
 
+import atexit
 import gc
 import logging
 import sys
@@ -78,8 +79,14 @@ def application(commands: Iterable[str]) -> typer.Typer:
     return app
 
 
+def collect_garbage_rarely() -> None:
+    """Imports and large inputs make millions of objects, and little garbage."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # or Python would spend 0.2 s on them as it exits
+
+
 def main() -> None:
-    gc.set_threshold(100_000)  # large inputs make millions of objects, and little garbage
+    collect_garbage_rarely()
     logging.basicConfig(format="%(message)s")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # µs and °C under an ASCII locale

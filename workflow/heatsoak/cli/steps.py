@@ -1,6 +1,5 @@
 """What the rules run: `python -m heatsoak.cli.steps STEP CAMPAIGN LOG [ARGUMENT...]`."""
 
-import gc
 import logging
 import os
 import signal
@@ -10,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from threading import Thread
 
+from heatsoak.cli import collect_garbage_rarely
 from heatsoak.errors import HeatsoakError
 from heatsoak.host import conda, lock
 from heatsoak.host.thread_limits import THREAD_LIMITS
@@ -54,7 +54,7 @@ def _end_with_parent(parent: int) -> None:
 
 
 def main(step: str, folder: str, log_file: str, *arguments: str) -> None:
-    gc.set_threshold(100_000)  # imports and tables make many objects, and little garbage
+    collect_garbage_rarely()
     os.environ.update(dict.fromkeys(THREAD_LIMITS, "1"))  # loads start their own threads
     logging.raiseExceptions = False  # the disk may be full
     handlers = [stderr_handler(), logging.FileHandler(log_file)]

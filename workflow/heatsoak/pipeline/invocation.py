@@ -16,7 +16,7 @@ from heatsoak.errors import HeatsoakError
 from heatsoak.host.fingerprint import hostname
 from heatsoak.pipeline import config_source, experiment_targets, reporting, retest, signals
 from heatsoak.pipeline.progress_watch import Watch
-from heatsoak.pipeline.snakemake_internals import Snakemake
+from heatsoak.pipeline.snakemake_internals import Snakemake, cancel_scheduler_timers
 from heatsoak.plan import job_tracking, planner
 from heatsoak.plan.slurm.monitor import JobMonitor
 from heatsoak.plan.slurm.queue import live_jobs
@@ -182,6 +182,7 @@ class Pipeline:
 
     def succeed(self) -> None:
         self._watch.stop()
+        cancel_scheduler_timers()
         if self.snakemake.touching:
             self.campaign.summary.unlink(missing_ok=True)  # or an old report passes for new
 

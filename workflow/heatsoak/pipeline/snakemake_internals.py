@@ -3,9 +3,11 @@
 Check this file against their source before a pinned version is raised.
 """
 
+import inspect
 import logging
 import os
 import shlex
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +15,7 @@ from typing import Any
 
 from snakemake.common import NOTHING_TO_BE_DONE_MSG
 from snakemake.logging import logger
+from snakemake.scheduling import job_scheduler
 from snakemake.settings.enums import Quietness
 from snakemake_executor_plugin_slurm.submit_string import get_submit_command
 from snakemake_executor_plugin_slurm.utils import get_job_wildcards, set_gres_string
@@ -210,6 +213,16 @@ class Snakemake:
         """Whether another Snakemake is making this file, or was killed while it did."""
         locks = Path(".snakemake/locks").glob("*")
         return any(str(output) in path.read_text().splitlines() for path in locks)
+
+
+def cancel_scheduler_timers() -> None:
+    """Each pass of the scheduler sets one for the next second, and Python's exit waits for it."""
+    for thread in threading.enumerate():
+        if (
+            isinstance(thread, threading.Timer)
+            and inspect.getmodule(thread.function) is job_scheduler
+        ):
+            thread.cancel()
 
 
 def job_wildcards(job: Any) -> str:

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from heatsoak.config.acceptance import Accept
 from heatsoak.verdicts.accept import fleet_rule
@@ -273,5 +271,7 @@ def blocks(bad: pd.DataFrame, sound: pd.DataFrame, count: int) -> Iterator[Block
 
 
 def _components(one: "pd.Series[int]", other: "pd.Series[int]", count: int) -> NDArray[np.intp]:
+    from scipy.sparse import coo_array, csgraph
+
     edges = coo_array((np.ones(len(one), bool), (one, other)), (count, count))
-    return np.asarray(connected_components(edges, directed=False)[1])
+    return np.asarray(csgraph.connected_components(edges, directed=False)[1])
