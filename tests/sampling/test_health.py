@@ -59,7 +59,7 @@ def test_inventory(tree):
     root = tree(files)
     for number in range(2):
         (root / f"sys/class/net/ib{number}/device/driver").symlink_to(root / "mlx5_core")
-    assert {key: value for key, value in inventory(root).items() if value} == {
+    assert {key: value for key, value in inventory(root).stored.items() if value} == {
         "bios": "2.4",
         "dimms": "3 x 32768 MiB",
         "nics": "2 x mlx5_core 15b3:1021",

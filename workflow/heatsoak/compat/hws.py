@@ -12,7 +12,8 @@ import yaml
 
 from heatsoak import __version__
 from heatsoak.sampling.sensors.quantities import CATEGORIES, THROTTLE_REASONS, category
-from heatsoak.store.outcomes import Phase, Scalar
+from heatsoak.store.facts import CACHES, DECLARED, Fact, Facts
+from heatsoak.store.outcomes import Phase
 from heatsoak.store.records import Record
 from heatsoak.tables.samples import Series, series
 
@@ -22,6 +23,7 @@ _UNITS = {
     "Hz": ("MHz", 1e-6),
     "degC": ("°C", 1.0),
     "T/s": ("MT/s", 1e-6),
+    "bits": ("Bit", 1.0),
     "": ("int", 1.0),
 }
 _SECTIONS = {"gfx": "integrated_gpu", "idle_state": "idle_states"}
@@ -72,57 +74,55 @@ _IDLE = {
     "core_idle_share_C": "cpu_idle_state_{}_percentage",
     "package_idle_share_C": "package_idle_state_{}_percentage",
 }
-# By section, each fact's name in hws and our unit.
-_FACTS = {
+# By section, the facts that hws has. Each has its name there, or "" if that is ours.
+_FACTS: dict[str, dict[Fact[Any], str]] = {
     "general": {
-        "architecture": ("architecture", "string"),
-        "byte_order": ("byte_order", "string"),
-        "vendor": ("vendor_id", "string"),
-        "vendor_id": ("vendor_id", "string"),  # AMD's and Intel's own, which hws prefers
-        "model": ("name", "string"),
-        "flags": ("flags", "list"),
-        "persistence_mode": ("persistence_mode", "bool"),
-        **{key: (f"num_{key}", "") for key in ("cores", "threads", "sockets", "threads_per_eu")},
-        **{key: (key, "") for key in ("threads_per_core", "cores_per_socket", "numa_nodes")},
-        "eu_simd_width": ("eu_simd_width", ""),
+        Facts.architecture: "",
+        Facts.byte_order: "",
+        Facts.vendor: "vendor_id",
+        Facts.vendor_id: "",  # AMD's and Intel's own, which hws prefers
+        Facts.model: "name",
+        Facts.flags: "",
+        Facts.persistence_mode: "",
+        **{x: f"num_{x.name}" for x in (Facts.cores, Facts.threads, Facts.sockets)},
+        Facts.threads_per_eu: "num_threads_per_eu",
+        **dict.fromkeys([Facts.threads_per_core, Facts.cores_per_socket, Facts.numa_nodes], ""),
+        Facts.eu_simd_width: "",
     },
     "clock": {
-        "turbo": ("auto_boosted_clock_enabled", "bool"),
-        "clocks_mhz": ("available_clock_frequencies", "MHz"),
-        "memory_clocks_mhz": ("available_memory_clock_frequencies", "MHz"),
-        **{
-            f"{clock}_{end}": (f"{_SAMPLED[clock]}_{end}", "Hz")
-            for clock in ("clock", "memory_clock", "sm_clock", "soc_clock")
-            for end in ("min", "max")
-        },
+        Facts.turbo: "auto_boosted_clock_enabled",
+        Facts.clocks_mhz: "available_clock_frequencies",
+        Facts.memory_clocks_mhz: "available_memory_clock_frequencies",
+        Facts.clock_min: "clock_frequency_min",
+        Facts.clock_max: "clock_frequency_max",
+        Facts.memory_clock_min: "memory_clock_frequency_min",
+        Facts.memory_clock_max: "memory_clock_frequency_max",
+        Facts.sm_clock_max: "sm_clock_frequency_max",
+        Facts.soc_clock_min: "socket_clock_frequency_min",
+        Facts.soc_clock_max: "socket_clock_frequency_max",
     },
     "power": {
-        "power_management_limit": ("power_management_limit", "W"),
-        "power_limit": ("power_enforced_limit", "W"),
-        "power_management": ("power_management_mode", "bool"),
+        Facts.power_management_limit: "",
+        Facts.power_limit: "power_enforced_limit",
+        Facts.power_management: "power_management_mode",
     },
     "memory": {
-        **{f"cache_{level}": (f"cache_size_{level}", "B") for level in ("L1d", "L1i", "L2", "L3")},
-        **{key: (key, "B") for key in ("memory_total", "visible_memory_total")},
-        "swap_total": ("swap_memory_total", "B"),
-        "memory_bus_width": ("memory_bus_width", "Bit"),
-        "memory_channels": ("memory_num_channels", ""),
-        "memory_location": ("memory_location", "string"),
-        "pcie_max_generation": ("pcie_link_generation_max", ""),
-        **{f"pcie_{end}_width": (f"num_pcie_lanes_{end}", "") for end in ("min", "max")},
-        **{
-            f"pcie_{end}_transfer_rate": (f"pcie_link_transfer_rate_{end}", "T/s")
-            for end in ("min", "max")
-        },
+        **{CACHES[level]: f"cache_size_{level}" for level in ("L1d", "L1i", "L2", "L3")},
+        **dict.fromkeys([Facts.memory_total, Facts.visible_memory_total], ""),
+        Facts.swap_total: "swap_memory_total",
+        Facts.memory_bus_width: "",
+        Facts.memory_channels: "memory_num_channels",
+        Facts.memory_location: "",
+        Facts.pcie_max_generation: "pcie_link_generation_max",
+        Facts.pcie_min_width: "num_pcie_lanes_min",
+        Facts.pcie_max_width: "num_pcie_lanes_max",
+        Facts.pcie_min_transfer_rate: "pcie_link_transfer_rate_min",
+        Facts.pcie_max_transfer_rate: "pcie_link_transfer_rate_max",
     },
     "temperature": {
-        "fans": ("num_fans", ""),
-        **{key: (key, "%") for key in ("fan_speed_min", "fan_speed_max")},
-        **{
-            f"{place}temperature_{end}": (f"{place}temperature_{end}", "degC")
-            for place in ("", "memory_", "hotspot_", "global_", *(f"hbm_{n}_" for n in range(4)))
-            for end in ("min", "max")
-        },
+        Facts.fans: "num_fans",
+        **dict.fromkeys([Facts.fan_speed_min, Facts.fan_speed_max], ""),
+        **{each: "" for each in DECLARED.values() if each.unit == "degC"},
     },
 }
 # Domains that hws lists as metrics of a device: by the start of their id, section and name.
@@ -136,7 +136,9 @@ _DOMAINS = {
 def as_yaml(record: Record, events: Sequence[Phase], categories: Sequence[str]) -> str:
     found = series(record)
     sampled = {device_id for device_id, _ in found}
-    devices = [each for each in record.facts if each in sampled and "model" in record.facts[each]]
+    devices = [
+        each for each in record.facts if each in sampled and Facts.model.name in record.facts[each]
+    ]
     unwanted = CATEGORIES.keys() - categories  # facts are read whatever the categories
     documents = (_document(record, events, found, device_id) for device_id in devices)
     return "".join(
@@ -169,7 +171,7 @@ def _document(
     ticking = min(own.values(), key=lambda s: (abs(s.channel.period_s - interval_s), -len(s.t)))
     times = ticking.t[ticking.t >= 0]
     sections: dict[str, dict[str, Any]] = defaultdict(dict)
-    for section, name, unit, fact in _facts(record.facts[device_id]):
+    for section, name, unit, fact in _facts(record.facts_of(device_id)):
         sections[section][name] = _metric(unit, fact)
     for section, name, unit, values in _sampled(found, own, device_id, times):
         sections[section][name] = _metric(unit, values)
@@ -196,7 +198,7 @@ def _identify(record: Record, device_id: str) -> str:
     if device_id == "cpu":
         return "cpu_device"
     sensors = {each.device_id: each.sensor for each in record.trace.channels}
-    vendor, address = sensors[device_id], str(record.facts[device_id].get("pci_address") or "")
+    vendor, address = sensors[device_id], record.facts_of(device_id).pci_address
     if vendor == "nvidia" and address:
         _, bus, device = address.partition(".")[0].split(":")
         return f"gpu_nvidia_device_{int(device, 16)}_{int(bus, 16)}"
@@ -204,17 +206,20 @@ def _identify(record: Record, device_id: str) -> str:
     return f"gpu_{vendor}_device_{alike.index(device_id)}"
 
 
-def _facts(facts: dict[str, Scalar]) -> Iterator[tuple[str, str, str, Any]]:
+def _facts(facts: Facts) -> Iterator[tuple[str, str, str, Any]]:
     for section, entries in _FACTS.items():
-        for key, (name, unit) in entries.items():
-            if (fact := facts.get(key)) is None:
+        for fact, renamed in entries.items():
+            name, value = renamed or fact.name, facts[fact]
+            if value is None:
                 continue
-            if unit == "list":
-                yield section, name, "string", str(fact).split()
-            elif unit == "MHz":
-                yield section, name, unit, [_plain(float(each)) for each in str(fact).split()]
+            if fact is Facts.flags:
+                yield section, name, "string", str(value).split()
+            elif fact in (Facts.clocks_mhz, Facts.memory_clocks_mhz):
+                yield section, name, "MHz", [_plain(float(each)) for each in str(value).split()]
+            elif isinstance(value, str | bool):
+                yield section, name, "string" if isinstance(value, str) else "bool", value
             else:
-                yield section, name, unit, fact
+                yield section, name, fact.unit, value
 
 
 def _sampled(

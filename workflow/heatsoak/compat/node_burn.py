@@ -50,7 +50,7 @@ def lines(record: Record, kinds: dict[str, str], batch: bool) -> Iterator[str]:
         yield f"{host}:{outcome.device[:3]} {_result(record, outcome, kinds[outcome.device[:3]])}"
         if not batch:
             found = {x.metric: x.value for x in energy.figures(record, outcome)}
-            limit = record.facts.get(outcome.device_id, {}).get("power_limit")
+            limit = record.facts_of(outcome.device_id).power_limit
             dtype = (record.params | outcome.columns)["dtype"]
             notes = [outcome.model, str(dtype), "results verified"]
             card = energy.of_card(record, outcome)
@@ -77,9 +77,7 @@ def _result(record: Record, outcome: Outcome, kind: str) -> str:
     line += f"{sum(measured.elapsed_s):8.1f} seconds"
     if kind == "stream":
         return line
-    axes: dict[str, Any] = record.params | outcome.columns | outcome.details
+    axes: dict[str, Any] = record.params | outcome.columns
     inputs, output, *_ = PRECISIONS[axes["dtype"]]
-    footprint = (
-        axes["memory_bytes"] if kind == "burn" else (2 * inputs + output) * axes["size"] ** 2
-    )
+    footprint = outcome.memory_bytes or (2 * inputs + output) * axes["size"] ** 2
     return f"{line}, {footprint / 1e9:8.3f} Gbytes"

@@ -8,14 +8,10 @@ from pathlib import Path
 
 from heatsoak.host.cpus import Topology, format_list
 from heatsoak.host.inventory import inventory, text
+from heatsoak.store.facts import Facts
 from heatsoak.store.outcomes import Scalar
 from heatsoak.store.software import Software
 
-_SETTINGS = {
-    "huge_pages": "sys/kernel/mm/transparent_hugepage/enabled",
-    "numa_balancing": "proc/sys/kernel/numa_balancing",
-    "smt": "sys/devices/system/cpu/smt/control",
-}
 _LIBRARIES = ("numpy", "scipy", "numba", "cupy-cuda12x", "cupy-cuda13x")
 
 
@@ -28,22 +24,25 @@ def software(root: Path = Path("/")) -> Software:
     """As a run would record it now. For planning, so it loads no GPU library."""
     stated = "".join(path.read_text() for path in root.glob("proc/driver/nvidia/version"))
     driver = re.search(r"^NVRM version:.*? (\d{3,}(?:\.\d+)+) ", stated, re.MULTILINE)
-    return Software.of({"node": _system(), "gpu": {"driver": driver and driver[1]}}, {})
+    gpu = Facts()
+    gpu.driver = driver[1] if driver else None
+    return Software.of({"node": _system().stored, "gpu": gpu.stored}, {})
 
 
-def _system() -> dict[str, Scalar]:
-    return {"kernel": platform.release(), "modules": os.environ.get("LOADEDMODULES")}
+def _system() -> Facts:
+    facts = Facts()
+    facts.kernel, facts.modules = platform.release(), os.environ.get("LOADEDMODULES")
+    return facts
 
 
 def fingerprint(root: Path = Path("/")) -> dict[str, Scalar]:
-    facts: dict[str, Scalar] = {
-        **_system(),
-        "machine": platform.machine(),
-        "python": platform.python_version(),
-        "allowed_cpus": format_list(Topology(root).allowed),
-        **inventory(root),
-        **{key: text(root / path) for key, path in _SETTINGS.items()},
-    }
+    facts = _system()
+    facts.machine, facts.python = platform.machine(), platform.python_version()
+    facts.allowed_cpus = format_list(Topology(root).allowed)
+    facts.stored |= inventory(root).stored
+    facts.huge_pages = text(root / "sys/kernel/mm/transparent_hugepage/enabled")
+    facts.numa_balancing = text(root / "proc/sys/kernel/numa_balancing")
+    facts.smt = text(root / "sys/devices/system/cpu/smt/control")
     for name in _LIBRARIES:
-        facts[name] = next((each.version for each in metadata.distributions(name=name)), None)
-    return {key: value for key, value in facts.items() if value}
+        facts.stored[name] = next((x.version for x in metadata.distributions(name=name)), None)
+    return {key: value for key, value in facts.stored.items() if value}

@@ -4,28 +4,25 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-_DMI = {
-    "system": "product_name",
-    "board": "board_name",
-    "bios": "bios_version",
-    "bios_date": "bios_date",
-}
+from heatsoak.store.facts import Facts
 
 
-def inventory(root: Path) -> dict[str, str]:
+def inventory(root: Path) -> Facts:
     """A value is empty where the host does not give it."""
-    adapters = root.glob("sys/class/infiniband/*")
+    facts, dmi = Facts(), root / "sys/class/dmi/id"
+    adapters, drives = root.glob("sys/class/infiniband/*"), root.glob("sys/class/nvme/*")
     # A virtual function comes and goes with the virtual machines and containers that use it.
     nics = (x for x in root.glob("sys/class/net/*/device") if not (x / "physfn").exists())
-    dimms = root.glob("sys/devices/system/edac/mc/mc*/*/size")
-    return {key: text(root / "sys/class/dmi/id" / name) for key, name in _DMI.items()} | {
-        "dimms": _counted(f"{size} MiB" for path in dimms if (size := text(path)) not in ("", "0")),
-        "nics": _counted(map(_nic, nics)),
-        "rdma_firmware": _counted(f"{text(x / 'board_id')} {text(x / 'fw_ver')}" for x in adapters),
-        "nvme_firmware": _counted(
-            f"{text(x / 'model')} {text(x / 'firmware_rev')}" for x in root.glob("sys/class/nvme/*")
-        ),
-    }
+    sizes = map(text, root.glob("sys/devices/system/edac/mc/mc*/*/size"))
+    facts.system, facts.board = text(dmi / "product_name"), text(dmi / "board_name")
+    facts.bios, facts.bios_date = text(dmi / "bios_version"), text(dmi / "bios_date")
+    facts.dimms = _counted(f"{size} MiB" for size in sizes if size not in ("", "0"))
+    facts.nics = _counted(map(_nic, nics))
+    facts.rdma_firmware = _counted(f"{text(x / 'board_id')} {text(x / 'fw_ver')}" for x in adapters)
+    facts.nvme_firmware = _counted(
+        f"{text(x / 'model')} {text(x / 'firmware_rev')}" for x in drives
+    )
+    return facts
 
 
 def text(path: Path) -> str:

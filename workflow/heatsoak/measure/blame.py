@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from heatsoak.host.pauses import SUSPENDED
 from heatsoak.measure.messages import LaneResult
 from heatsoak.sampling.recorder import Recorder
+from heatsoak.store.facts import sensed_device
 from heatsoak.store.outcomes import Outcome
 
 
@@ -54,7 +55,7 @@ def fail_too_hot(outcomes: list[Outcome], limit: float, recorder: Recorder) -> N
     # Some of AMD's CPUs give only Tctl.
     readings = recorder.latest("control_temperature") | recorder.latest("temperature")
     for outcome in outcomes:
-        own = str(recorder.facts.get(outcome.device_id, {}).get("parent") or outcome.device_id)
+        own = sensed_device(recorder.facts, outcome.device_id)
         # A lane without a device is a program, which may heat any device.
         watched = {device: x for device, x in readings.items() if device == own or not own}
         if not watched:

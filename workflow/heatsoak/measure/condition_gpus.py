@@ -1,7 +1,7 @@
 """The GPUs that a run's power limit and clock apply to."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from heatsoak import workloads
 from heatsoak.devices.gpus import has_mask
@@ -9,10 +9,9 @@ from heatsoak.host.changes import Unmet
 from heatsoak.measure.messages import LaneResult
 from heatsoak.plan.specs import Point
 from heatsoak.sampling.sensors import nvidia
-from heatsoak.store.outcomes import Scalar, kind_of
+from heatsoak.store.facts import Facts, HostFacts
+from heatsoak.store.outcomes import kind_of
 from heatsoak.workloads.base import UserProgram, Workload
-
-Facts = Mapping[str, Mapping[str, Scalar]]
 
 
 def members(point: Point) -> list[Workload]:
@@ -20,11 +19,11 @@ def members(point: Point) -> list[Workload]:
     return getattr(workload, "members", [workload])
 
 
-def among(facts: Facts) -> set[str]:
-    return {name for name, each in facts.items() if each.get("kind") == "gpu" and "model" in each}
+def among(facts: HostFacts) -> set[str]:
+    return {x for x in facts if (own := Facts.of(facts, x)).kind == "gpu" and not own.parent}
 
 
-def loaded(point: Point, lanes: list[LaneResult], facts: Facts) -> list[str]:
+def loaded(point: Point, lanes: list[LaneResult], facts: HostFacts) -> list[str]:
     gpus = {lane.outcome.device_id for lane in lanes if lane.outcome.on_gpu}
     gpus.update(*(lane.peers for lane in lanes), _seen_by_processes(point, facts))
     if not gpus:
@@ -32,24 +31,25 @@ def loaded(point: Point, lanes: list[LaneResult], facts: Facts) -> list[str]:
     for gpu in gpus:
         if gpu not in facts:
             raise Unmet(f"no sensor reads {gpu}")
-        if facts[gpu].get("parent") or facts[gpu].get("mig"):
+        own = Facts.of(facts, gpu)
+        if own.parent or own.mig:
             raise Unmet(f"{gpu} is shared through MIG")
-        if facts[gpu].get("partition") not in (None, "SPX"):
+        if own.is_partition:
             raise Unmet(f"{gpu} is a partition, so its settings would apply to other partitions")
     return sorted(gpus)
 
 
-def with_power_limit(gpu: str, facts: Facts) -> str:
+def with_power_limit(gpu: str, facts: HostFacts) -> str:
     """The GPU through which this one's limit is set. An MI250's first die has that of both."""
-    if not facts[gpu].get("shares_power"):
+    if not (own := Facts.of(facts, gpu)).shares_power:
         return gpu
-    dies = [x for x in among(facts) if facts[x].get("power_domain") == facts[gpu]["power_domain"]]
+    dies = [x for x in among(facts) if Facts.of(facts, x).power_domain == own.power_domain]
     if len(dies) < 2:
         raise Unmet(f"{gpu} shares its power limit with a die that this job does not have")
-    return next((die for die in dies if facts[die].get("power_limit")), gpu)
+    return next((die for die in dies if Facts.of(facts, die).power_limit), gpu)
 
 
-def _seen_by_processes(point: Point, facts: Facts) -> Iterator[str]:
+def _seen_by_processes(point: Point, facts: HostFacts) -> Iterator[str]:
     """Ranks and programs may load any GPU that they see. A program's `env` may hide some."""
     for member in members(point):
         program = member if isinstance(member, UserProgram) else None

@@ -17,12 +17,12 @@ from heatsoak.host import clocks
 from heatsoak.host.changes import Changes, Forbidden, Unmet
 from heatsoak.host.cpus import Topology, format_list
 from heatsoak.measure import condition_gpus, harness, indirect_settings
-from heatsoak.measure.condition_gpus import Facts
 from heatsoak.measure.indirect_settings import SiteSetting
 from heatsoak.measure.messages import LanePlan, LaneResult
 from heatsoak.plan.conditions import UNITS
 from heatsoak.plan.specs import Point
 from heatsoak.store import readings
+from heatsoak.store.facts import Facts, HostFacts
 from heatsoak.store.outcomes import Outcome, Phase
 from heatsoak.store.records import Record
 from heatsoak.store.traces import Trace
@@ -64,7 +64,7 @@ class Settings:
     """Those of one run. They hold until `changes` is closed."""
 
     point: Point
-    facts: Facts
+    facts: HostFacts
     changes: Changes
     topology: Topology = field(default_factory=Topology)
     _gpus: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -156,10 +156,8 @@ class Settings:
 
     def _checked(self, key: str, make: Callable[[str, str, str], _Setting]) -> list[_Setting]:
         """The setting of each GPU. No GPU is changed unless all take the value."""
-        found = [
-            make(str(self.facts[x]["vendor"]), x, str(self.facts[x].get("pci_address")))
-            for x in dict.fromkeys(self._gpus[key].values())
-        ]
+        gpus = {x: Facts.of(self.facts, x) for x in self._gpus[key].values()}
+        found = [make(str(own.vendor), x, str(own.pci_address)) for x, own in gpus.items()]
         for setting in found:
             with suppress(Forbidden):  # it does not say what it takes
                 setting.check(self._value(key))
@@ -239,7 +237,7 @@ class Settings:
         return ""
 
     def _most_above(self, key: str, device: str) -> float:
-        if key == "gpu_clock" and self.facts[device]["vendor"] != vendors.AMD.name:
+        if key == "gpu_clock" and Facts.of(self.facts, device).vendor != vendors.AMD.name:
             return _ABOVE_NVIDIA_LOCK
         return _TOLERANCE[key]
 

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 
 from heatsoak.report import coverage
 from heatsoak.report.page.pieces import Decision, HostList, NodeTile
+from heatsoak.store.facts import Facts
 from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display
-from heatsoak.tables.frames import DEVICE, Tables
+from heatsoak.tables.frames import DEVICE, Tables, fact
 from heatsoak.verdicts import checklist, checklist_text
 from heatsoak.verdicts.accept import verdict_text
 from heatsoak.verdicts.accept.checks import Check
@@ -135,20 +136,20 @@ def _skipped(tables: Tables) -> Iterator[str]:
 
 def facts(tables: Tables) -> list[str]:
     """The date, the hosts, their devices and the GPUs' driver."""
-    runs, known = tables.runs, tables.devices.dropna(subset="value")
+    runs, known = tables.runs, fact(tables.devices, Facts.model, Facts.driver)
     found = []
     if len(started := runs["started"].dropna()):
         found.append(display.span(started, lambda moment: moment[:10]))
     hosts = coverage.hosts(runs)
     found += [display.plural(len(hosts), "node")] if len(hosts) > 1 else hosts
     known = known[~known["device_id"].isin(["node", "group"])]
-    models = known[known["key"] == "model"].drop_duplicates(DEVICE)
+    models = fact(known, Facts.model).drop_duplicates(DEVICE)
     for is_cpu in (False, True):
         counts = models.loc[(models["device_id"] == "cpu") == is_cpu, "value"].value_counts()
         for model, count in counts.head(3).items():
             # A host has one device `cpu`, however many sockets it has.
             found.append(str(model) if is_cpu or count == 1 else f"{count:,} \u00d7 {model}")
-    drivers = known[(known["key"] == "driver") & (known["device_id"] != "cpu")]["value"]
+    drivers = fact(known[known["device_id"] != "cpu"], Facts.driver)["value"]
     return [*found, f"driver {display.listing(drivers)}"] if len(drivers) else found
 
 

@@ -2,32 +2,26 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from fnmatch import fnmatch
 
 import pandas as pd
 
 from heatsoak.report.section import Section, Table
-from heatsoak.tables import display, host_settings
+from heatsoak.store.facts import DECLARED, Facts
+from heatsoak.tables import display, frames, host_settings
 from heatsoak.tables.frames import DEVICE, FACTS, Tables
 from heatsoak.verdicts.accept.findings import Device
 
-_IDENTITY = {"model": "model", "serial": "serial number", "pci_address": "PCI address"}
-_UNITS = {
-    "*_total": "B",
-    "cache_L*": "B",
-    "*clock_m??": "Hz",
-    "power_*limit": "W",
-    "*temperature_max": "degC",
-    "memory_bus_width": "bits",
-}
+_IDENTITY = {Facts.model: "model", Facts.serial: "serial number", Facts.pci_address: "PCI address"}
 
 
 def identities(tables: Tables) -> dict[Device, dict[str, str]]:
     """What a vendor needs to find each part."""
-    facts = tables.devices[tables.devices["key"].isin(_IDENTITY)].dropna(subset="value")
     found: dict[Device, dict[str, str]] = defaultdict(dict)
-    for host, device_id, key, value in display.tuples(facts, FACTS):
-        found[Device(host, device_id)][_IDENTITY[key]] = value
+    names = {which.name: name for which, name in _IDENTITY.items()}
+    for host, device_id, key, value in display.tuples(
+        frames.fact(tables.devices, *_IDENTITY), FACTS
+    ):
+        found[Device(host, device_id)][names[key]] = value
     gpus = tables.runs.loc[tables.runs["kind"] == "gpu", DEVICE].drop_duplicates()
     for host, device_id in display.tuples(gpus[gpus["device_id"] != ""], DEVICE):
         found[Device(host, device_id)]["id"] = device_id
@@ -36,10 +30,9 @@ def identities(tables: Tables) -> dict[Device, dict[str, str]]:
 
 def fact(key: str, value: str) -> str:
     """A fact's stored value, with its unit."""
-    for pattern, unit in _UNITS.items():
-        if fnmatch(key, pattern):
-            with suppress(ValueError):  # it may be several values, or 'not recorded'
-                return display.quantity(float(value), unit)
+    if key in DECLARED and (unit := DECLARED[key].unit):
+        with suppress(ValueError):  # it may be several values, or 'not recorded'
+            return display.quantity(float(value), unit)
     return {"True": "yes", "False": "no"}.get(value, value)
 
 

@@ -11,12 +11,13 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from heatsoak.report import style
+from heatsoak.store.facts import sensed_device
 from heatsoak.store.outcomes import Outcome, Phase
 from heatsoak.store.pulses import Edges
 from heatsoak.store.records import Record
 from heatsoak.tables import display
 from heatsoak.tables.energy import rate_unit
-from heatsoak.tables.samples import Series, sensed_device, series
+from heatsoak.tables.samples import Series, series
 from heatsoak.tables.telemetry import ACTIVITIES, THROTTLES
 
 Array = NDArray[np.float64]
@@ -114,8 +115,8 @@ def _relevant(record: Record) -> dict[tuple[str, str], Series]:
 
     A group has the readings of its first node, which keeps the group's time.
     """
-    loaded = {sensed_device(record, x.device_id) for x in record.outcomes if x.batches} - {""}
-    gpus = {device for device, facts in record.facts.items() if facts.get("kind") == "gpu"}
+    loaded = {sensed_device(record.facts, x.device_id) for x in record.outcomes if x.batches} - {""}
+    gpus = {device for device in record.facts if record.facts_of(device).kind == "gpu"}
     return {
         (device, quantity): found
         for (device, quantity), found in series(next(iter(record.nodes), record)).items()
@@ -144,7 +145,7 @@ def _panels(
             dashes, note = _DASHES[ACTIVITIES.index(quantity)], quantity.replace("_", " ")
             panels["activity", "%"].append(_Curve(device, found.t, found.value, dashes, note))
     for curve in list(panels.get(("power", "W"), [])):
-        stated = record.facts.get(curve.device_id, {}).get("power_limit")
+        stated = record.facts_of(curve.device_id).power_limit
         if (limit := readings.get((curve.device_id, "power_limit"))) and len(limit.t) > 1:
             panels["power", "W"].append(_Curve(curve.device_id, *limit[1:], "--", "power limit"))
         elif isinstance(stated, int | float) and stated > 0:

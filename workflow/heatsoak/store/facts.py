@@ -14,8 +14,8 @@ class Fact(Entry[T | None]):
 
     within = "stored"
 
-    def __init__(self, unit: str = "") -> None:
-        self.unit = unit
+    def __init__(self, unit: str = "", name: str = "") -> None:
+        self.unit, self.name = unit, name
 
 
 class Facts:
@@ -33,6 +33,10 @@ class Facts:
     def of(cls, host: HostFacts, device_id: str) -> Self:
         """A copy, to read."""
         return cls(dict(host.get(device_id, {})))
+
+    def __getitem__(self, fact: Fact[T]) -> T | None:
+        """For a fact that is chosen at run time."""
+        return fact.__get__(self, Facts)
 
     @property
     def is_partition(self) -> bool:
@@ -139,9 +143,12 @@ class Facts:
 
 WHOLE_GPU = "SPX"
 """The `partition` of an AMD GPU that is not divided."""
-DECLARED = {name: each for name, each in vars(Facts).items() if isinstance(each, Fact)}
-CACHE = "cache_"
-"""With a level such as L1d or L3 after it, the name of that CPU cache's size in bytes."""
+CACHES = {
+    level: Fact[int]("B", f"cache_{level}")
+    for level in (f"L{number}{kind}" for number in range(1, 8) for kind in ("", "d", "i"))
+}
+"""The sizes of a CPU's caches, by a level such as L1d or L3."""
+DECLARED = {x.name: x for x in (*vars(Facts).values(), *CACHES.values()) if isinstance(x, Fact)}
 
 
 def sensed_device(host: HostFacts, device_id: str) -> str:

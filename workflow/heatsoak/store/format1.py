@@ -7,6 +7,7 @@ from pathlib import Path
 
 from heatsoak.store import work
 from heatsoak.store.declaration import UNDECLARED, Axis, Declaration, Metric, Sizes, joined
+from heatsoak.store.facts import Facts
 from heatsoak.store.outcomes import Outcome, Scalar
 
 _DEVICE = "device threads cpus duration warmup"
@@ -78,22 +79,25 @@ def upgrade(outcomes: list[Outcome], facts: dict[str, dict[str, Scalar]]) -> Non
 
     An outcome finds its kind by itself.
     """
-    for device_id, own in facts.items():
-        if "kind" in own:
+    for device_id, stored in facts.items():
+        if (own := Facts(stored)).kind:
             continue
         if device_id == "cpu":
-            own["kind"] = "cpu"
-        elif "pci_address" in own and own.get("vendor", "NVIDIA") != "NVIDIA":
+            own.kind = "cpu"
+        elif {
+            Facts.vendor.name,
+            Facts.pci_address.name,
+        } <= stored.keys() and own.vendor != "NVIDIA":
             # AMD's and Intel's GPUs stored their library's name or number for the vendor.
-            vendor = "Intel" if own["vendor"] == "0x8086" else "AMD"
-            own.update(kind="gpu", vendor=vendor, vendor_id=own["vendor"])
+            vendor = "Intel" if own.vendor == "0x8086" else "AMD"
+            own.kind, own.vendor, own.vendor_id = "gpu", vendor, own.vendor
         elif device_id.startswith(("GPU-", "MIG-")):
-            own.update(kind="gpu", vendor="NVIDIA")
+            own.kind, own.vendor = "gpu", "NVIDIA"
     for outcome in outcomes:
         if outcome.device_id.startswith(("GPU-", "MIG-")):
             outcome.vendor = outcome.vendor or "NVIDIA"
         elif outcome.device_id == "cpu":
-            outcome.vendor = outcome.vendor or str(facts.get("cpu", {}).get("vendor") or "")
+            outcome.vendor = outcome.vendor or Facts.of(facts, "cpu").vendor or ""
         if outcome.file_length is None and re.search(r":(cpu|gpu)#\d+$", outcome.device_id):
             outcome.least_devices = 1  # a line of node-burn
         if outcome.member:

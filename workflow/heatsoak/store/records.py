@@ -21,6 +21,7 @@ from heatsoak import __version__
 from heatsoak.errors import HeatsoakError, RecordError
 from heatsoak.store import format1, redaction
 from heatsoak.store.declaration import UNDECLARED, Declaration
+from heatsoak.store.facts import Facts
 from heatsoak.store.outcomes import Outcome, Phase, Scalar
 from heatsoak.store.traces import Trace
 from heatsoak.store.work import Files, Work
@@ -55,7 +56,10 @@ class Record:
     """How many runs the job made before this one."""
     phases: list[Phase] = field(default_factory=list)
     facts: dict[str, dict[str, Scalar]] = field(default_factory=dict)
-    """The host's fingerprint by device_id; 'node' holds what belongs to no one device."""
+    """The host's fingerprint by device_id; 'node' holds what belongs to no one device.
+
+    Code reads it through `facts_of`.
+    """
     trace: Trace = field(default_factory=Trace)
     log: str = ""
     declaration: Declaration = UNDECLARED
@@ -78,6 +82,9 @@ class Record:
     @property
     def name(self) -> str:
         return f"{self.point}.r{self.repeat}.a{self.attempt}.zip"
+
+    def facts_of(self, device_id: str) -> Facts:
+        return Facts.of(self.facts, device_id)
 
     def hide_secrets(self) -> None:
         """The first release stored secrets in parameters and in the program's output."""

@@ -1,9 +1,8 @@
 """What a run was made with. Drivers are not part of the work, but a median must not mix them."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
-from heatsoak.store.outcomes import Scalar
+from heatsoak.store.facts import Facts, HostFacts
 from heatsoak.store.work import Files
 
 
@@ -16,16 +15,12 @@ class Software(NamedTuple):
     program: Files
 
     @classmethod
-    def of(cls, facts: Mapping[str, Mapping[str, Scalar]], program: Files) -> "Software":
-        node = facts.get("node", {})
+    def of(cls, facts: HostFacts, program: Files) -> "Software":
+        node = Facts.of(facts, "node")
         # The CPU's `driver` is its cpufreq driver, which has no version.
-        drivers = {each.get("driver") for device_id, each in facts.items() if device_id != "cpu"}
-        return cls(
-            str(node.get("kernel") or ""),
-            str(node.get("modules") or "none"),
-            sorted(str(each) for each in drivers if each),
-            program,
-        )
+        drivers = {Facts.of(facts, device_id).driver for device_id in facts if device_id != "cpu"}
+        versions = sorted(str(each) for each in drivers if each)
+        return cls(node.kernel or "", node.modules or "none", versions, program)
 
     def change_to(self, newer: "Software") -> str:
         """In words, what differs. Empty if nothing does, as far as both are known."""

@@ -9,12 +9,12 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
+from heatsoak.store.facts import Facts, sensed_device
 from heatsoak.store.outcomes import Better, Figure, Outcome, Phase
 from heatsoak.store.readings import Readings, unpack
 from heatsoak.store.records import Record
 from heatsoak.store.traces import Channel, Part
 from heatsoak.tables.energy_meters import Counter, Gauge, Joules, Meter, NoEnergy
-from heatsoak.tables.samples import sensed_device
 from heatsoak.units import show, show_seconds
 
 TOTAL = "total"
@@ -76,18 +76,18 @@ def figures(record: Record, outcome: Outcome) -> list[Figure]:
 
 def of_card(record: Record, outcome: Outcome) -> DomainEnergy | None:
     """For a die or a partition, which has no power of its own: that of its whole card."""
-    facts = record.facts.get(outcome.device_id, {})
-    if not (facts.get("shares_power") and outcome.window):
+    facts = record.facts_of(outcome.device_id)
+    if not (facts.shares_power and outcome.window):
         return None
-    return RunEnergy(record).of_domain(str(facts["power_domain"]), outcome.window)
+    return RunEnergy(record).of_domain(str(facts.power_domain), outcome.window)
 
 
 def beyond(record: Record, outcome: Outcome) -> str:
     """For the end of a GPU's power in words: what else its sensor covers."""
-    facts = record.facts.get(outcome.device_id, {})
-    if facts.get("shares_power"):
+    facts = record.facts_of(outcome.device_id)
+    if facts.shares_power:
         return " for its whole card"
-    return " with its CPU" if facts.get("power_domain") not in (None, outcome.device_id) else ""
+    return " with its CPU" if facts.power_domain not in (None, outcome.device_id) else ""
 
 
 def per_joule(rate: str) -> str:
@@ -128,15 +128,15 @@ class RunEnergy:
         if (window := outcome.window) is None:
             return []
         device_id = outcome.device_id
-        sensed = sensed_device(self._record, device_id)
+        sensed = sensed_device(self._record.facts, device_id)
         is_slice = sensed != device_id
-        facts = self._record.facts.get(sensed, {})
-        domain = str(facts.get("power_domain") or sensed)
+        facts = self._record.facts_of(sensed)
+        domain = facts.power_domain or sensed
         if not device_id:
             row = self.total(window)
         elif device_id == "cpu":
             row = add_up(window, [each.row(window) for each in self._of_part("cpu")])
-        elif facts.get("shares_power"):
+        elif facts.shares_power:
             reason = "it shares one power sensor with the other dies or partitions of its card"
             row = replace(add_up(window, []), reason=f"{reason}; the energy table has the card")
         else:
@@ -334,14 +334,16 @@ class _Domain:
                     return f"the energy counter {verdict} ({off:+.1%})", excess
         return "not checked against an energy counter", 0.0
 
+    def _domain_of(self, device_id: str) -> str:
+        return Facts.of(self._facts, device_id).power_domain or device_id
+
     @cached_property
     def _idle(self) -> tuple[float | None, str]:
         if not len(idle := unpack(self._trace.idle)):
             return None, "no idle baseline: none was taken"
         loaded = self.name if self.part == "gpu" else "cpu" if self.part in ("cpu", "dram") else ""
         for index, each in enumerate(self._trace.channels):
-            domain = self._facts.get(each.device_id, {}).get("power_domain") or each.device_id
-            if each.quantity == "utilization" and loaded in ("", domain):
+            if each.quantity == "utilization" and loaded in ("", self._domain_of(each.device_id)):
                 load = idle["value"][idle["channel"] == index]
                 if len(load := load[np.isfinite(load)]) and load.mean() > BUSY_PERCENT:
                     return None, f"no idle baseline: {each.device_id} was busy when it was taken"

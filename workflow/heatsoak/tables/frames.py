@@ -12,6 +12,7 @@ import pandas as pd
 
 from heatsoak.store import intervals, records
 from heatsoak.store.declaration import SOLO, Declaration
+from heatsoak.store.facts import Fact
 from heatsoak.store.outcomes import Detail, Outcome
 from heatsoak.store.records import Record
 
@@ -223,6 +224,11 @@ class Experiment:
 def detail(runs: pd.DataFrame, which: Detail[Any]) -> "pd.Series[Any]":
     """Its column. All values are missing if no run has this detail."""
     return runs.reindex(columns=[which.name])[which.name]
+
+
+def fact(devices: pd.DataFrame, *which: Fact[Any]) -> pd.DataFrame:
+    """The rows of `devices` that give a value of these. A value is text."""
+    return devices[devices["key"].isin([each.name for each in which])].dropna(subset="value")
 
 
 def run_keys(runs: pd.DataFrame, axes: list[str], table: str) -> pd.DataFrame:

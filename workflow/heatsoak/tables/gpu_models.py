@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from heatsoak.devices.hip.architectures import ARCHITECTURES, MI210, MI250, MI300A, MI300X
+from heatsoak.store.facts import Facts
 
 UNPROVEN_VENDORS = ("AMD",)
 """The loads have never run on their GPUs, so a bad result alone fails no GPU of theirs."""
@@ -24,8 +25,8 @@ class GpuModel:
     """The share of the peak that a sound one was seen to reach: by type, and for 'memory'."""
     least_clock: float = LEAST_CLOCK
     """At its default power limit, it keeps at least this share of its highest clock."""
-    cores_fact: str = "cores"
-    clock_fact: str = "sm_clock_max"
+    cores_fact: str = Facts.cores.name
+    clock_fact: str = Facts.sm_clock_max.name
     bytes_per_memory_clock: int = 0
     """For a GPU that does not give the width of its bus."""
 
@@ -54,8 +55,8 @@ _CDNA2 = GpuModel(
     1,
     ARCHITECTURES["gfx90a"].cache_bytes,
     {"fp64": 256, "fp32": 256, "fp16": 1024, "bf16": 1024},
-    cores_fact="compute_units",
-    clock_fact="clock_max",
+    cores_fact=Facts.compute_units.name,
+    clock_fact=Facts.clock_max.name,
     bytes_per_memory_clock=2 * 4096 // 8,
 )
 _CDNA3 = replace(

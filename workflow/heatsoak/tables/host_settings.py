@@ -6,29 +6,29 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from heatsoak.store.facts import Facts
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE
 
 # These name a device or its place, and so differ between any two.
-_IDENTITY = {"uuid", "serial", "pci_address", "parent", "numa_node", "slot", "kind"}
+_IDENTITY = {each.name for each in (Facts.kind, Facts.serial, Facts.pci_address, Facts.parent)}
 _FACT = ["device", "fact"]
+# With each, what must agree first: a model has its own power limit and firmware, a vendor a driver.
 _WATCHED = {
-    "driver": "drivers",
-    "kernel": "kernels",
-    "power_limit": "power limits",
-    "vbios": "GPU firmware versions",
-    "governor": "CPU governors",
-    "turbo": "turbo settings",
+    Facts.driver.name: ("drivers", Facts.vendor.name),
+    Facts.kernel.name: ("kernels", ""),
+    Facts.power_limit.name: ("power limits", Facts.model.name),
+    Facts.vbios.name: ("GPU firmware versions", Facts.model.name),
+    Facts.governor.name: ("CPU governors", ""),
+    Facts.turbo.name: ("turbo settings", ""),
 }
-# Each model has a power limit and firmware of its own, and each vendor a driver.
-_SAME_WITHIN = {"power_limit": "model", "vbios": "model", "driver": "vendor"}
 
 
 def _settings(devices: pd.DataFrame) -> pd.DataFrame:
     """The rows of `devices` that are settings, with `device` as cpu, gpu or node."""
     rows = devices[~devices["key"].isin(_IDENTITY)].dropna(subset="value").astype(str)
     kind = rows["device_id"].where(rows["device_id"].isin(["cpu", "node"]), "gpu")
-    value = rows["value"].mask(rows["key"].str.endswith("power_limit"), rows["value"] + " W")
+    value = rows["value"].mask(rows["key"] == Facts.power_limit.name, rows["value"] + " W")
     rows = rows.assign(device=kind, value=value).rename(columns={"key": "fact"})
     return rows.iloc[rows.groupby(_FACT, sort=False).ngroup().argsort(kind="stable")]
 
@@ -43,14 +43,14 @@ def mixed(devices: pd.DataFrame) -> list[str]:
     """A sentence for each setting that changes results and is not the same in all records."""
     rows, sentences = _settings(devices), []
     for _, own in rows[rows["fact"].isin(_WATCHED)].groupby(_FACT, sort=False):
-        fact = own["fact"].iloc[0]
-        groups = rows[rows["fact"] == _SAME_WITHIN.get(fact, "")].drop_duplicates(DEVICE)
+        what, within = _WATCHED[own["fact"].iloc[0]]
+        groups = rows[rows["fact"] == within].drop_duplicates(DEVICE)
         group = own[DEVICE].join(groups.set_index(DEVICE)["value"], on=DEVICE)["value"]
         for name, peers in own.groupby(group.fillna(""), sort=False):
             if len(hosts := peers.groupby("value", sort=False)["host"]) > 1:
                 each = display.listing(f"{value} on {display.host_list(x)}" for value, x in hosts)
-                model = f" of the {name}" if name and fact != "driver" else ""
-                sentences.append(f"The records span different {_WATCHED[fact]}{model}: {each}.")
+                model = f" of the {name}" if name and within == Facts.model.name else ""
+                sentences.append(f"The records span different {what}{model}: {each}.")
     return sentences
 
 
@@ -61,8 +61,8 @@ def _values(devices: pd.DataFrame) -> dict[tuple[str, str], dict[tuple[str, str]
     for kind, fact, host, device_id, value in display.tuples(_settings(devices), columns):
         found[kind, fact].setdefault((host, device_id), set()).add(value)
     # A record names its modules only if some are loaded.
-    for device in found.get(("node", "kernel"), ()):
-        found["node", "modules"].setdefault(device, {"none"})
+    for device in found.get(("node", Facts.kernel.name), ()):
+        found["node", Facts.modules.name].setdefault(device, {"none"})
     return found
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heatsoak.devices.reach import Reach
+from heatsoak.store.facts import Facts, sensed_device
 from heatsoak.store.outcomes import Scalar
 from heatsoak.tables import arrow, display
 from heatsoak.tables.frames import LostGpu
@@ -67,9 +68,9 @@ def _seen(host: str, text: str) -> _Seen:
         if own_host == host:
             facts[device_id][key] = value
     gpus = defaultdict(set)
-    for device_id, own in facts.items():
-        if own.get("kind") == "gpu":
-            gpus[str(own.get("parent") or device_id)].add(device_id)
+    for device_id in facts:
+        if Facts.of(facts, device_id).kind == "gpu":
+            gpus[sensed_device(facts, device_id)].add(device_id)
     reach = Reach.from_facts(facts["node"])
     if reach.gpu_masks or not gpus:  # then only the kernel's files show them all
         return _Seen(gpus, reach.gpus_attached)

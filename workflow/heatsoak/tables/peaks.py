@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from heatsoak.store.declaration import LINK_SHARE, Metric
+from heatsoak.store.facts import Facts
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.store.records import Record
 from heatsoak.tables import gpu_models
@@ -47,8 +48,8 @@ class _Shares:
     ) -> None:
         self._outcome, self._sensed, self._metric = outcome, sensed, metric
         self._rate, self._step_work = result.value or 0.0, outcome.work.get(result.metric, 0.0)
-        self._facts = record.facts.get(outcome.device_id, {})
-        self._model = gpu_models.find(outcome.model, str(self._facts.get("chip")))
+        self._facts = record.facts_of(outcome.device_id)
+        self._model = gpu_models.find(outcome.model, self._facts.chip or "")
         self._cache_bytes = self._model.cache_bytes if self._model else _LARGEST_CACHE_BYTES
         axes = record.params | outcome.columns
         self._dtype, self._size = str(axes.get("dtype")), axes.get("size")
@@ -74,8 +75,8 @@ class _Shares:
             return self._rate / self._flop_per_clock() / self._fact(self._known_model().clock_fact)
         self._require_whole_gpu()
         known = self._model.bytes_per_memory_clock if self._model else 0
-        clock = self._fact("memory_clock_max")
-        bus_rate = clock * (known or 2 * self._fact("memory_bus_width") / 8)
+        clock = self._fact(Facts.memory_clock_max.name)
+        bus_rate = clock * (known or 2 * self._fact(Facts.memory_bus_width.name) / 8)
         passes = 2 if self._metric.ceiling == "copy" else 1
         share = passes * self._rate / bus_rate
         if share > 1 or passes * self._step_work < _OUT_OF_CACHE * self._cache_bytes:
@@ -136,13 +137,13 @@ class _Shares:
         return self._model
 
     def _require_whole_gpu(self) -> None:
-        if any(self._facts.get(key) for key in ("parent", "mig", "vgpu")):
+        if self._facts.parent or self._facts.mig or self._facts.vgpu:
             raise _Unknown("the peak of a MIG slice or a virtual GPU is not known for certain")
-        if self._facts.get("partition") not in (None, "SPX"):
+        if self._facts.is_partition:
             raise _Unknown("the peak of a partition of a GPU is not known for certain")
 
     def _fact(self, name: str) -> float:
-        value = self._facts.get(name)
+        value = self._facts.stored.get(name)
         if not (isinstance(value, int | float) and value > 0):
             raise _Unknown(f"its peak is not known, because the GPU does not report {name}")
         return value

@@ -15,6 +15,7 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from heatsoak.store.declaration import Declaration
+from heatsoak.store.facts import Facts
 from heatsoak.store.outcomes import Count, Figure, Outcome, Pair, Scalar
 from heatsoak.store.records import Record
 from heatsoak.store.work import Work
@@ -221,8 +222,8 @@ def _own_facts(record: Record) -> list[tuple[str, str, Scalar]]:
         (device_id, *fact) for device_id, facts in record.facts.items() for fact in facts.items()
     ]
     for outcome in record.outcomes:
-        if outcome.model and "model" not in record.facts.get(outcome.device_id, {}):
-            found.append((_device_id(outcome), "model", outcome.model))
+        if outcome.model and Facts.model.name not in record.facts.get(outcome.device_id, {}):
+            found.append((_device_id(outcome), Facts.model.name, outcome.model))
     return found
 
 

@@ -55,11 +55,6 @@ def series(record: Record) -> dict[tuple[str, str], Series]:
     return found
 
 
-def sensed_device(record: Record, device_id: str) -> str:
-    """The device whose sensors cover this one: itself, or the parent of a MIG slice."""
-    return str(record.facts.get(device_id, {}).get("parent") or device_id)
-
-
 def samples(record: Record) -> pd.DataFrame:
     """A row per reading. Its phase is the innermost one that holds it."""
     frame: pd.DataFrame = table([record]).cast(SCHEMA).to_pandas()

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from heatsoak.store.facts import Fact, Facts, sensed_device
 from heatsoak.store.outcomes import Outcome
 from heatsoak.store.records import Record
-from heatsoak.tables.samples import Series, sensed_device
+from heatsoak.tables.samples import Series
 
 # NVML's clock event reasons, which every sensor reports as `throttle_reasons`.
 THROTTLES = {
@@ -25,28 +27,27 @@ ERROR_COUNTERS = ["ecc_corrected", "ecc_uncorrected", "remapped_rows", "retired_
 ERROR_COUNTERS += ["pcie_nonfatal", "pcie_fatal", "nvlink_recoveries"]
 # Faults that a GPU may have had since before the job. Each column, with its channel.
 STANDING = {
-    "remap_failed": "remap_failed",
-    "remap_pending": "remap_pending",
-    "ecc_uncorrected_at_start": "ecc_uncorrected",
+    Facts.remap_failed.name: "remap_failed",
+    Facts.remap_pending.name: "remap_pending",
+    Facts.ecc_uncorrected_at_start.name: "ecc_uncorrected",
 }
 _GAUGES = ("clock", "memory_clock", "temperature", "power_limit", "pcie_width", "pcie_generation")
 ACTIVITIES = ("sm_activity", "tensor_activity", "dram_activity")
-# What the device states of itself, and the run of its device.
-_STATED = ["power_limit", "power_default_limit", "clock_max", "memory_clock_max"]
-_STATED += ["pcie_max_width", Outcome.foreign_load.name]
+_STATED: list[Fact[Any]] = [Facts.power_limit, Facts.power_default_limit, Facts.pcie_max_width]
+_STATED += [Facts.clock_max, Facts.memory_clock_max]
 _FEWEST_CLOCK_READINGS = 5
 COLUMNS = (
     *_GAUGES,
     *ACTIVITIES,
     "clock_error",
-    "clock_max",
-    "memory_clock_max",
+    Facts.clock_max.name,
+    Facts.memory_clock_max.name,
     "clocks_set",
-    "power_default_limit",
+    Facts.power_default_limit.name,
     "share_of_power_limit",
     "start_temperature",
     "peak_temperature",
-    "pcie_max_width",
+    Facts.pcie_max_width.name,
     "pcie_replays",
     "throttled",
     "throttled_readings",
@@ -59,7 +60,7 @@ Readings = Mapping[tuple[str, str], Series]
 
 def summarise(record: Record, outcome: Outcome, readings: Readings) -> dict[str, float]:
     """Means of the gauges that were read, and the share of readings throttled by each cause."""
-    device = sensed_device(record, outcome.device_id or ("" if outcome.kind == "gpu" else "cpu"))
+    device = sensed_device(record.facts, outcome.device_id or ("" if outcome.on_gpu else "cpu"))
     window = outcome.window
     span = (window.start, window.end) if window else (-math.inf, math.inf)
 
@@ -71,10 +72,9 @@ def summarise(record: Record, outcome: Outcome, readings: Readings) -> dict[str,
         ]
         return values[~np.isnan(values)]
 
-    stated = {**record.facts.get(device, {}), **outcome.details}
-    row = {
-        key: float(value) for key in _STATED if isinstance(value := stated.get(key), int | float)
-    }
+    facts = record.facts_of(device)
+    stated = {x.name: facts[x] for x in _STATED} | {Outcome.foreign_load.name: outcome.foreign_load}
+    row = {key: float(value) for key, value in stated.items() if isinstance(value, int | float)}
     for quantity in ACTIVITIES:
         # A reading is the mean since the one before, so the first includes time before the span.
         if (values := read(quantity)[1:]).size:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from heatsoak.devices.reach import Reach
 from heatsoak.store.declaration import Declaration
+from heatsoak.store.facts import Facts
 from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display
-from heatsoak.tables.frames import Tables, detail
+from heatsoak.tables.frames import Tables, detail, fact
 from heatsoak.verdicts.accept.findings import Verdict
 from heatsoak.verdicts.accept.verdicts import DeviceVerdict, Verdicts
 
@@ -129,9 +130,9 @@ def _untested(tables: Tables) -> Iterator[Item]:
     if 0 < permitted < attached:
         reason = f"not tested, as this process may use only {permitted} of the {attached} GPUs"
         yield Item("other gpus", Verdict.NOT_JUDGED, reason=reason)
-    of_gpus = facts["device_id"].isin(facts.loc[facts["value"] == "gpu", "device_id"])
-    others = facts[of_gpus & (facts["key"] == "vendor") & (facts["value"] != reach.gpu_vendor)]
-    others = others[~others["device_id"].isin(runs["device_id"])]
+    kinds, vendors = fact(facts, Facts.kind), fact(facts, Facts.vendor)
+    idle_gpus = set(kinds.loc[kinds["value"] == "gpu", "device_id"]) - set(runs["device_id"])
+    others = vendors[vendors["device_id"].isin(idle_gpus) & (vendors["value"] != reach.gpu_vendor)]
     for device_id, vendor in dict(display.tuples(others, ["device_id", "value"])).items():
         reason = f"there are no loads for this {vendor} GPU"
         yield Item("gpus", Verdict.NOT_JUDGED, device_id, device_id, reason=reason)

@@ -11,6 +11,7 @@ from heatsoak.compat.importers import files, node_burn, printed_tables
 from heatsoak.compat.importers.imported_files import ImportedFiles
 from heatsoak.errors import HeatsoakError
 from heatsoak.store.campaign import Campaign
+from heatsoak.store.facts import Facts
 from heatsoak.store.imported import Run, digest
 from heatsoak.store.records import Record
 
@@ -68,6 +69,6 @@ def _records(runs: list[Run], earlier: list[Record]) -> list[Record]:
             *origin, repeats[point], 1, run.host, [outcome], declaration=run.declaration
         )
         if device in ("cpu", "gpu"):
-            record.facts = {device_id: {"kind": device}}
+            Facts(record.facts.setdefault(device_id, {})).kind = device
         records.append(record)
     return records

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from heatsoak.report import style
 from heatsoak.report.section import Plot, Section, Table
 from heatsoak.report.timeline import schedule, thin
+from heatsoak.store.facts import sensed_device
 from heatsoak.store.outcomes import Outcome
 from heatsoak.store.pulses import Edges
 from heatsoak.store.records import Record
 from heatsoak.tables import display
 from heatsoak.tables.frames import Experiment
-from heatsoak.tables.samples import Series, sensed_device, series
+from heatsoak.tables.samples import Series, series
 
 Array = NDArray[np.float64]
 AS_MEMBER = True
@@ -100,14 +101,14 @@ def trains(record: Record) -> Iterator[Train]:
     readings = series(record)
     for outcome in record.outcomes:
         if outcome.status == "ok" and (stored := Edges.of(outcome)):
-            facts = record.facts.get(device := sensed_device(record, outcome.device_id), {})
-            own = None if facts.get("shares_power") else facts.get("power_domain")
-            power = readings.get((str(own or device), "power"))
+            facts = record.facts_of(device := sensed_device(record.facts, outcome.device_id))
+            own = None if facts.shares_power else facts.power_domain
+            power = readings.get((own or device, "power"))
             yield Train(record, outcome, stored, *schedule(record, stored), power)
 
 
 def _limit(train: Train) -> float:
-    return float(train.record.facts.get(train.outcome.device_id, {}).get("power_limit") or np.nan)
+    return float(train.record.facts_of(train.outcome.device_id).power_limit or np.nan)
 
 
 def _row(train: Train) -> dict[str, object]:

@@ -4,8 +4,9 @@ import pandas as pd
 
 from heatsoak.report import headlines
 from heatsoak.report.section import Section
+from heatsoak.store.facts import CACHES
 from heatsoak.tables import gpu_models, peaks
-from heatsoak.tables.frames import Experiment
+from heatsoak.tables.frames import Experiment, fact
 
 
 def describe(experiment: Experiment) -> Section:
@@ -41,8 +42,7 @@ def _places(experiment: Experiment) -> "pd.Series[str]":
     runs = experiment.runs.reindex(columns=["host", "kind", "model", "stores"])
     models = {name: gpu_models.find(name) for name in runs["model"].unique()}
     cache = runs["model"].map({name: x.cache_bytes for name, x in models.items() if x})
-    facts = experiment.tables.devices
-    of_cpus = facts[(facts["device_id"] == "cpu") & facts["key"].str.startswith("cache_L")]
+    of_cpus = fact(experiment.tables.devices, *CACHES.values())
     largest = pd.to_numeric(of_cpus["value"], errors="coerce").groupby(of_cpus["host"]).max()
     cache = cache.mask(runs["kind"] == "cpu", runs["host"].map(largest))
     pass_bytes = (experiment.values("bandwidth") * experiment.values("time")).reindex(runs.index)

@@ -13,7 +13,7 @@ from heatsoak.host.clocks import governor, turbo
 from heatsoak.host.cpus import Topology, parse_list
 from heatsoak.sampling.sensors.base import SLOW_S, File, Probe, Rate, Sensor, Value, absent, text
 from heatsoak.sampling.sensors.quantities import channel
-from heatsoak.store.facts import CACHE, Facts
+from heatsoak.store.facts import CACHES, Facts
 from heatsoak.store.traces import Channel
 
 CPUS = "sys/devices/system/cpu"
@@ -189,6 +189,7 @@ def _facts(root: Path, cpus: list[int]) -> Facts:
     facts.memory_total, facts.swap_total = total("MemTotal"), total("SwapTotal")
     for folder in sorted((root / CPUS / f"cpu{cpus[0]}/cache").glob("index*")):
         kind = {"Data": "d", "Instruction": "i"}.get(text(folder / "type"), "")
-        if size := text(folder / "size").removesuffix("K"):
-            facts.stored[f"{CACHE}L{text(folder / 'level')}{kind}"] = int(size) * 1024
+        level, size = f"L{text(folder / 'level')}{kind}", text(folder / "size").removesuffix("K")
+        if size and level in CACHES:
+            facts.stored[CACHES[level].name] = int(size) * 1024
     return facts

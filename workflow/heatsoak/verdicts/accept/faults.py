@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
 from heatsoak.config.acceptance import Accept
+from heatsoak.store.facts import Fact, Facts
 from heatsoak.tables import display, telemetry
-from heatsoak.tables.frames import DEVICE, Tables
+from heatsoak.tables.frames import DEVICE, Tables, fact
 from heatsoak.verdicts.accept import causes, unproven
 from heatsoak.verdicts.accept.findings import Device, Finding, Verdict
 
@@ -24,17 +26,17 @@ _ERRORS = {
     "nvlink_recoveries": "NVLink recovery error",
 }
 _MOST_RETIRED_PAGES = 59  # NVIDIA replaces a GPU that has retired 60
-_STANDING = {
-    "remap_failed": "a faulty memory row could not be remapped",
-    "remap_pending": "a memory row is waiting to be remapped, which needs a reset of the GPU",
-    "ecc_uncorrected_at_start": "it had uncorrected ECC errors before the run began",
+_STANDING: dict[Fact[Any], str] = {
+    Facts.remap_failed: "a faulty memory row could not be remapped",
+    Facts.remap_pending: "a memory row is waiting to be remapped, which needs a reset of the GPU",
+    Facts.ecc_uncorrected_at_start: "it had uncorrected ECC errors before the run began",
 }
 
 
 def find(tables: Tables, rules: Accept) -> Iterator[Finding]:
     """A fault of a GPU is also that of each of its MIG slices that was measured."""
     measured = set(display.tuples(tables.runs, DEVICE))
-    parents = tables.devices[tables.devices["key"] == "parent"]
+    parents = fact(tables.devices, Facts.parent)
     slices = defaultdict(list)
     for host, device_id, parent in display.tuples(parents, [*DEVICE, "value"]):
         if (host, device_id) in measured:
@@ -83,22 +85,21 @@ def _errors(tables: Tables, rules: Accept) -> Iterator[Finding]:
 
 def _standing(tables: Tables) -> Iterator[Finding]:
     """From each GPU's facts, which idle GPUs have too, and from readings for older records."""
-    facts = tables.devices.dropna(subset="value")
-    present = facts[~facts["value"].isin(["0", "False"])]
-    for name, reason in _STANDING.items():
-        for rows in (present[present["key"] == name], tables.telemetry[tables.telemetry[name] > 0]):
+    for which, reason in _STANDING.items():
+        stated, sensed = fact(tables.devices, which), tables.telemetry
+        for rows in (stated[~stated["value"].isin(["0", "False"])], sensed[sensed[which.name] > 0]):
             for device in display.tuples(rows.drop_duplicates(DEVICE), DEVICE):
                 yield Finding(Device(*device), Verdict.FAIL, reason, topic="faulty memory")
 
 
-def _fact(tables: Tables, key: str) -> "pd.Series[str]":
+def _fact(tables: Tables, which: Fact[Any]) -> "pd.Series[str]":
     """By host and device_id, its last value."""
-    rows = tables.devices[tables.devices["key"] == key].dropna(subset="value")
+    rows = fact(tables.devices, which)
     return rows.drop_duplicates(DEVICE, keep="last").set_index(DEVICE)["value"]
 
 
 def _retired_pages(tables: Tables) -> Iterator[Finding]:
-    counts = _fact(tables, "retired_pages").astype(int).reset_index()
+    counts = _fact(tables, Facts.retired_pages).astype(int).reset_index()
     for host, device_id, count in display.tuples(counts, [*DEVICE, "value"]):
         if count > _MOST_RETIRED_PAGES:
             reason = f"it has retired {count} pages of faulty memory"
@@ -108,7 +109,9 @@ def _retired_pages(tables: Tables) -> Iterator[Finding]:
 def _nvlinks(tables: Tables, rules: Accept) -> Iterator[Finding]:
     """A card without a bridge has no link up, and some boards wire only a part of them. So a
     link that is down is a fault only where most GPUs of the model have all theirs up."""
-    gpus = pd.DataFrame({key: _fact(tables, key) for key in ("model", "nvlinks", "nvlinks_up")})
+    gpus = pd.DataFrame(
+        {x.name: _fact(tables, x) for x in (Facts.model, Facts.nvlinks, Facts.nvlinks_up)}
+    )
     gpus = gpus.dropna().astype({"nvlinks": int, "nvlinks_up": int}).reset_index()
     for _, own in gpus.groupby("model"):
         whole = own["nvlinks_up"] == own["nvlinks"]

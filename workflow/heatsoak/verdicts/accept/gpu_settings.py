@@ -8,10 +8,11 @@ from typing import Any
 
 import pandas as pd
 
+from heatsoak.store.facts import Facts
 from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display, gpu_models, peaks
 from heatsoak.tables.display import quantity
-from heatsoak.tables.frames import DEVICE, Tables, detail
+from heatsoak.tables.frames import DEVICE, Tables, detail, fact
 from heatsoak.verdicts.accept.findings import Criterion, Device, Verdict
 
 # Shares of the highest clocks. A V100's default application clock is 86% of its highest.
@@ -51,7 +52,7 @@ def criteria(tables: Tables) -> Iterator[tuple[Device, Criterion]]:
             yield Device(row["host"], row["device_id"]), judge(row)
     for row in display.rows(links.dropna().drop_duplicates()):
         yield Device(row["host"], row["device_id"]), _link(row)
-    yield from _ecc_modes(tables.devices, sensed)
+    yield from _ecc_modes(fact(tables.devices, Facts.ecc), sensed)
 
 
 def _clock(row: Any) -> Criterion:
@@ -115,7 +116,7 @@ def _link(row: Any) -> Criterion:
 
 def _ecc_modes(facts: pd.DataFrame, sensed: pd.DataFrame) -> Iterator[tuple[Device, Criterion]]:
     """Only for the models that are known to come with ECC on."""
-    modes = sensed.drop_duplicates(DEVICE)[[*DEVICE, "model"]].merge(facts[facts["key"] == "ecc"])
+    modes = sensed.drop_duplicates(DEVICE)[[*DEVICE, "model"]].merge(facts)
     for host, device_id, model, mode in display.tuples(modes.dropna(), [*DEVICE, "model", "value"]):
         found = Criterion("ecc_mode", Verdict.PASS)
         if mode.lower() == "false":

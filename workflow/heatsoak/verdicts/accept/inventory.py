@@ -6,24 +6,25 @@ from collections.abc import Iterator
 import pandas as pd
 
 from heatsoak.config.acceptance import Accept
+from heatsoak.store.facts import Facts
 from heatsoak.tables import display
 from heatsoak.tables.frames import Tables
 from heatsoak.verdicts.accept.findings import Criterion, Device, Verdict
 
 # By kind of device and fact, its name in a sentence.
 _PARTS = {
-    ("node", "system"): "system",
-    ("node", "board"): "board",
-    ("node", "bios"): "BIOS",
-    ("node", "dimms"): "memory modules",
-    ("node", "nics"): "network adapters",
-    ("node", "rdma_firmware"): "network firmware",
-    ("node", "nvme_firmware"): "NVMe firmware",
-    ("cpu", "model"): "CPU",
-    ("cpu", "threads"): "hardware threads",
-    ("cpu", "microcode"): "microcode",
-    ("cpu", "memory_total"): "memory",
-    ("gpu", "vbios"): "GPU firmware",
+    ("node", Facts.system.name): "system",
+    ("node", Facts.board.name): "board",
+    ("node", Facts.bios.name): "BIOS",
+    ("node", Facts.dimms.name): "memory modules",
+    ("node", Facts.nics.name): "network adapters",
+    ("node", Facts.rdma_firmware.name): "network firmware",
+    ("node", Facts.nvme_firmware.name): "NVMe firmware",
+    ("cpu", Facts.model.name): "CPU",
+    ("cpu", Facts.threads.name): "hardware threads",
+    ("cpu", Facts.microcode.name): "microcode",
+    ("cpu", Facts.memory_total.name): "memory",
+    ("gpu", Facts.vbios.name): "GPU firmware",
 }
 _SAME_MEMORY = 0.01  # firmware and the kernel keep slightly different amounts for themselves
 _ABSENT = "none"

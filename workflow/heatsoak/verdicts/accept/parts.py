@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from heatsoak.config.acceptance import Accept
+from heatsoak.store.facts import Facts
 from heatsoak.tables import display
-from heatsoak.tables.frames import DEVICE, Tables
+from heatsoak.tables.frames import DEVICE, Tables, fact
 from heatsoak.verdicts.accept import fleet_rule, unproven
 from heatsoak.verdicts.accept.findings import Criterion, Device, Verdict
 
@@ -39,7 +40,7 @@ def criteria(tables: Tables, rules: Accept) -> Iterator[tuple[Device, Criterion]
     far_off = in_unit < 1 - rules.gross_deviation
     parts["share"] = in_unit.where(far_off, parts["overall"])
     parts["where"] = (parts["metric"] + " of ").where(far_off, "") + parts["label"]
-    flags = tables.devices[tables.devices["key"] == "flags"].dropna(subset="value")
+    flags = fact(tables.devices, Facts.flags)
     virtual = set(display.tuples(flags[flags["value"].str.contains("hypervisor")], DEVICE))
     judged = {
         run: _judge(found, run[:2] in virtual, rules)

@@ -6,8 +6,9 @@ right. Until then it counts against the software, and is no pass.
 
 import pandas as pd
 
+from heatsoak.store.facts import Facts
 from heatsoak.tables import display
-from heatsoak.tables.frames import DEVICE, Tables, asked
+from heatsoak.tables.frames import DEVICE, Tables, asked, fact
 from heatsoak.tables.gpu_models import UNPROVEN_VENDORS
 
 DOUBT = (
@@ -48,7 +49,7 @@ def doubtful_errors(tables: Tables) -> "pd.Series[bool]":
     errors, rows = tables.errors, failures(tables)
     known = dict(zip(display.tuples(rows, [*DEVICE, "record"]), rows["confirmed"], strict=True))
     listed = {name for x in (tables.runs, tables.attempts) for name in x.get("record", ())}
-    facts = tables.devices[tables.devices["key"] == "vendor"]
+    facts = fact(tables.devices, Facts.vendor)
     # The records of an experiment that was removed have errors, and no runs.
     devices = set(display.tuples(tables.runs[of(tables.runs)], DEVICE))
     devices |= set(display.tuples(facts[facts["value"].isin(UNPROVEN_VENDORS)], DEVICE))
