@@ -29,10 +29,14 @@ def other_processes(uuid: str) -> int | None:
     try:
         gpu = start().nvmlDeviceGetHandleByUUID(uuid)
         # Counted rather than matched, since NVML's process ids are the host's even in a container.
-        return max(0, len(nvml.nvmlDeviceGetComputeRunningProcesses(gpu)) - 1)
+        others = max(0, len(nvml.nvmlDeviceGetComputeRunningProcesses(gpu)) - 1)
     except nvml.NVMLError as error:
         log.debug("cannot list the processes on %s: %s", uuid, error)
         return None
+    with suppress(nvml.NVMLError):  # GPUs before Volta have no such list
+        # Even for a single client, MPS's server is another process, and may withhold SMs from it.
+        others = max(others, len(nvml.nvmlDeviceGetMPSComputeRunningProcesses(gpu)))
+    return others
 
 
 def power(uuid: str) -> tuple[float, float] | None:
