@@ -117,6 +117,15 @@ def test_a_link_that_is_down_only_here_fails(tmp_path):
     assert judged(tmp_path, records).hosts(Action.DRAIN) == {"n2"}
 
 
+@pytest.mark.parametrize("faulty", [product, triad])
+@pytest.mark.parametrize("fault", [{"nvlinks_up": 17}, {"retired_pages": 60}])
+def test_a_fault_that_began_between_two_jobs_fails_in_either_order(tmp_path, faulty, fault):
+    sound = {"nvlinks": 18, "nvlinks_up": 18, "retired_pages": 59}
+    records = [product(host=host, **sound) for host in ("n2", "n3")]
+    records += [x(**sound | (fault if x is faulty else {})) for x in (product, triad)]
+    assert judged(tmp_path, records).hosts(Action.DRAIN) == {"n1"}
+
+
 def test_a_node_that_is_built_differently_is_named_and_not_drained(tmp_path):
     records = [simple(host=f"n{number}", point=f"p{number}") for number in range(5)]
     for number, record in enumerate(records):

@@ -92,14 +92,13 @@ def _standing(tables: Tables) -> Iterator[Finding]:
                 yield Finding(Device(*device), Verdict.FAIL, reason, topic="faulty memory")
 
 
-def _fact(tables: Tables, which: Fact[Any]) -> "pd.Series[str]":
-    """By host and device_id, its last value."""
-    rows = fact(tables.devices, which)
-    return rows.drop_duplicates(DEVICE, keep="last").set_index(DEVICE)["value"]
+def _counts(tables: Tables, which: Fact[int]) -> "pd.api.typing.SeriesGroupBy[int, Any]":
+    """By host and device_id. A count that changed has several values, in no order of time."""
+    return fact(tables.devices, which).astype({"value": int}).groupby(DEVICE)["value"]
 
 
 def _retired_pages(tables: Tables) -> Iterator[Finding]:
-    counts = _fact(tables, Facts.retired_pages).astype(int).reset_index()
+    counts = _counts(tables, Facts.retired_pages).max().reset_index()
     for host, device_id, count in display.tuples(counts, [*DEVICE, "value"]):
         if count > _MOST_RETIRED_PAGES:
             reason = f"it has retired {count} pages of faulty memory"
@@ -110,14 +109,16 @@ def _nvlinks(tables: Tables, rules: Accept) -> Iterator[Finding]:
     """A card without a bridge has no link up, and some boards wire only a part of them. So a
     link that is down is a fault only where most GPUs of the model have all theirs up."""
     gpus = pd.DataFrame(
-        {x.name: _fact(tables, x) for x in (Facts.model, Facts.nvlinks, Facts.nvlinks_up)}
+        {
+            "model": fact(tables.devices, Facts.model).groupby(DEVICE)["value"].last(),
+            "links": _counts(tables, Facts.nvlinks).max(),
+            "up": _counts(tables, Facts.nvlinks_up).min(),
+        }
     )
-    gpus = gpus.dropna().astype({"nvlinks": int, "nvlinks_up": int}).reset_index()
-    for _, own in gpus.groupby("model"):
-        whole = own["nvlinks_up"] == own["nvlinks"]
+    for _, own in gpus.dropna().astype({"links": int, "up": int}).reset_index().groupby("model"):
+        whole = own["up"] == own["links"]
         usually_whole = len(own) >= rules.min_peers and whole.mean() > 0.5
-        columns = [*DEVICE, "nvlinks_up", "nvlinks"]
-        for host, device_id, up, links in display.tuples(own[~whole], columns):
+        for host, device_id, up, links in display.tuples(own[~whole], [*DEVICE, "up", "links"]):
             device, reason = Device(host, device_id), f"{up} of its {links} NVLinks are up"
             if up and usually_whole:
                 reason += ", although most other GPUs have all their links up"
