@@ -5,13 +5,15 @@ import pytest
 from fakes.hip import MI250X, MI300A, MI300X
 from fakes.smi import busy_answers, kernel_files, pci_address
 from support.known import gauge, record_of, trace_of
+from support.synthetic import campaign_of, simple
 
 from heatsoak.devices import gpus
 from heatsoak.devices.hip import smi
 from heatsoak.devices.interface import LinkState
 from heatsoak.sampling.sensors import amd
 from heatsoak.store.outcomes import Batches, Outcome, Phase
-from heatsoak.tables import energy
+from heatsoak.tables import energy, host_settings
+from heatsoak.tables.gather import gather
 
 
 @pytest.fixture
@@ -143,3 +145,18 @@ def test_a_gpus_pcie_errors_are_read(sensors, tree):
     probes = [probe for sensor in sensors() for probe in sensor.probes]
     (own,) = [x for x in probes if x.channels[0].source == "PCIe AER"]
     assert (own.channels[0].device_id, own.read()) == (uuid, [7, 0, 1])
+
+
+def test_firmware_is_a_setting_and_what_names_a_gpu_is_none(sensors, tmp_path):
+    def vbios(handle):
+        return {"part_number": f"113-M3000100-10{1 if handle else 2}", "version": "N/A"}
+
+    found = sensors(
+        get_gpu_vbios_info=vbios, get_gpu_board_info=lambda x: {"product_serial": f"69{x}"}
+    )
+    record = loaded(found, "amd-0")
+    assert record.facts["amd-3"]["serial"] == "693"
+    devices = gather(campaign_of(tmp_path, [simple(facts=record.facts)])).devices
+    settings = host_settings.overview(devices)
+    varied = settings[settings["fact"].duplicated(keep=False)]
+    assert set(varied["value"]) == {"113-M3000100-101", "113-M3000100-102"}

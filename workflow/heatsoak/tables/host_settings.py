@@ -11,7 +11,9 @@ from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE
 
 # These name a device or its place, and so differ between any two.
-_IDENTITY = {each.name for each in (Facts.kind, Facts.serial, Facts.pci_address, Facts.parent)}
+_IDENTITY = {
+    x.name for x in (Facts.kind, Facts.serial, Facts.pci_address, Facts.parent, Facts.power_domain)
+}
 _FACT = ["device", "fact"]
 # With each, what must agree first: a model has its own power limit and firmware, a vendor a driver.
 _WATCHED = {

@@ -286,6 +286,8 @@ class _Gpu:
         facts.architecture = stated("gpu_asic_info", key="target_graphics_version")
         facts.compute_units = stated("gpu_asic_info", key="num_compute_units")
         facts.driver = stated("gpu_driver_info", key="driver_version")
+        facts.vbios = ask(_firmware, "gpu_vbios_info")
+        facts.serial = stated("gpu_board_info", key="product_serial") or None
         facts.power_limit = ask(_cap, "power_cap_info", key="power_cap")
         facts.power_default_limit = ask(_cap, "power_cap_info", key="default_power_cap")
         facts.power_profiles = stated("gpu_power_profile_presets", 0, key="available_profiles")
@@ -321,6 +323,11 @@ class _Gpu:
             facts.clock_max = facts.clock_max and highest
             facts.memory_clock_max = facts.memory_clock_max and of_memory
         return facts
+
+
+def _firmware(vbios: dict[str, str]) -> str | None:
+    parts = (vbios.get(key, "").strip() for key in ("part_number", "version"))
+    return " ".join(part for part in parts if part and part not in UNSET) or None
 
 
 def _hertz(mhz: int) -> float:
