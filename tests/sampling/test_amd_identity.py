@@ -2,16 +2,21 @@
 
 import numpy as np
 import pytest
+import yaml
 from fakes.hip import MI250X, MI300A, MI300X
 from fakes.smi import busy_answers, kernel_files, pci_address
 from support.known import gauge, record_of, trace_of
 from support.synthetic import campaign_of, simple
 
+from heatsoak.compat import hws
 from heatsoak.devices import gpus
 from heatsoak.devices.hip import smi
 from heatsoak.devices.interface import LinkState
 from heatsoak.sampling.sensors import amd
+from heatsoak.sampling.sensors.quantities import CATEGORIES
+from heatsoak.store import records
 from heatsoak.store.outcomes import Batches, Outcome, Phase
+from heatsoak.store.traces import Channel
 from heatsoak.tables import energy, host_settings
 from heatsoak.tables.gather import gather
 
@@ -160,3 +165,20 @@ def test_firmware_is_a_setting_and_what_names_a_gpu_is_none(sensors, tmp_path):
     settings = host_settings.overview(devices)
     varied = settings[settings["fact"].duplicated(keep=False)]
     assert set(varied["value"]) == {"113-M3000100-101", "113-M3000100-102"}
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [(MI250X, "system_power_usage"), (MI300A, "system_power_usage"), (MI300X, "power_usage")],
+)
+def test_hws_gets_each_gpus_power_and_its_slowest_link_in_its_own_unit(sensors, model, name):
+    slowest = {"lanes": [1], "transfer_rate": {"frequency": [2_500_000_000]}}
+    record = loaded(sensors(model, get_gpu_pci_bandwidth=slowest))
+    load = Channel("amd-1", "utilization", "%"), np.arange(3.0), np.ones(3)
+    power = [gauge(x.device_id, 500.0, np.arange(3.0)) for x in record.trace.channels]
+    record.trace, record.started = trace_of(load, *power), records.now()
+    documents = {x["device_id"]: x for x in yaml.safe_load_all(hws.as_yaml(record, [], CATEGORIES))}
+    gpu = documents["amd-1"]
+    assert gpu["memory"]["pcie_link_transfer_rate_min"] == {"unit": "MT/s", "values": 2500}
+    powers = {key: x["values"] for key, x in gpu["power"].items() if key.endswith("usage")}
+    assert powers == {name: [500] * 3}

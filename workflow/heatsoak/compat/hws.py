@@ -15,6 +15,7 @@ from heatsoak.sampling.sensors.quantities import CATEGORIES, THROTTLE_REASONS, c
 from heatsoak.store.facts import CACHES, DECLARED, Fact, Facts
 from heatsoak.store.outcomes import Phase
 from heatsoak.store.records import Record
+from heatsoak.store.traces import module_of
 from heatsoak.tables.samples import Series, series
 
 # For each of our units: hws's unit, and the conversion factor.
@@ -173,7 +174,7 @@ def _document(
     sections: dict[str, dict[str, Any]] = defaultdict(dict)
     for section, name, unit, fact in _facts(record.facts_of(device_id)):
         sections[section][name] = _metric(unit, fact)
-    for section, name, unit, values in _sampled(found, own, device_id, times):
+    for section, name, unit, values in _sampled(record, found, device_id, times):
         sections[section][name] = _metric(unit, values)
     if "throttle_reasons" in own:
         masks = sections["clock"]["throttle_reason"]["values"]
@@ -223,13 +224,13 @@ def _facts(facts: Facts) -> Iterator[tuple[str, str, str, Any]]:
 
 
 def _sampled(
-    found: dict[tuple[str, str], Series], own: dict[str, Series], device_id: str, times: Any
+    record: Record, found: dict[tuple[str, str], Series], device_id: str, times: Any
 ) -> Iterator[tuple[str, str, str, Any]]:
     def of(start: str, quantity: str) -> list[Series]:
         return [s for (device, q), s in found.items() if device.startswith(start) and q == quantity]
 
-    for quantity, each in own.items():
-        if quantity not in ("energy", "xid"):
+    for (device, quantity), each in found.items():
+        if device == device_id and quantity not in ("energy", "xid"):
             section, unit, values = category(quantity), each.channel.unit, _held(each, times)
             # hws gives the counts of one interval.
             if quantity == "interrupts":
@@ -238,16 +239,20 @@ def _sampled(
                 unit, values = "", (values * np.diff(times, prepend=0)).round()
             section = "general" if quantity.endswith("POLL") else _SECTIONS.get(section, section)
             yield section, _name(quantity, device_id), unit, values
-    is_cpu = device_id == "cpu"
-    # NVML's counter is read seldom, and its power samples are the finer record.
-    meters = (
-        of("socket:", "energy") if is_cpu else of(device_id, "power") or of(device_id, "energy")
-    )
+    if device_id == "cpu":
+        meters = of("socket:", "energy")
+        domains = {place: of(start, "power") for start, place in _DOMAINS.items()}
+    else:
+        # NVML's counter is read seldom, and its power samples are the finer record.
+        meter = found.get((device_id, "power")) or found.get((device_id, "energy"))
+        meters = [meter] if meter else []
+        wider = record.facts_of(device_id).power_domain or module_of(device_id)
+        system = found.get((wider, "power")) if wider != device_id else None
+        domains = {("power", "system_power_usage"): [system] if system else []}
     if meters:
         yield "power", _SAMPLED["energy"], "J", sum(_joules(each, times) for each in meters)
-    domains = _DOMAINS if is_cpu else {f"module:{device_id}": ("power", "system_power_usage")}
-    for start, (section, name) in domains.items():
-        if parts := of(start, "power"):
+    for (section, name), parts in domains.items():
+        if parts:
             yield section, name, "W", sum(_held(each, times) for each in parts)
 
 
@@ -289,7 +294,7 @@ def _metric(unit: str, values: Any) -> dict[str, Any]:
     if isinstance(values, np.ndarray):
         distinct, places = np.unique(values * factor, return_inverse=True)  # most are repeats
         values = np.array(list(map(_plain, distinct.tolist())), object)[places].tolist()
-    elif isinstance(values, float):
+    elif isinstance(values, int | float) and not isinstance(values, bool):
         values = _plain(values * factor)
     return {"unit": unit, "values": values}
 

@@ -25,7 +25,7 @@ def overview(
     times = [blank.origin + t for phase in phases for t in (phase.start, phase.end)]
     edges = np.unique([blank.origin, end, *times])
     # Hardware threads are too many to plot, and are left to the samples table.
-    shown = np.array([not each.device_id.startswith("cpu:") for each in channels] + [False])
+    shown = np.array([not each.of_thread for each in channels] + [False])
     ticks: Counter[tuple[int, bool]] = Counter()
     for chunk in chunks:
         number = chunk["channel"]

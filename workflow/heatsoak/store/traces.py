@@ -13,6 +13,11 @@ their memory; a platform holds the CPU and whatever else the board's maker chose
 lies within a CPU or a GPU."""
 
 
+def module_of(gpu: str) -> str:
+    """The device_id of the module that holds this GPU."""
+    return f"module:{gpu}"
+
+
 @dataclass(frozen=True)
 class Channel:
     """One quantity of one device, as one sensor reads it."""
@@ -36,6 +41,11 @@ class Channel:
     """A counter's smallest step, where that is coarse enough to matter."""
     thinned_s: float = 0.0
     """In the overview of a long spool, the time that one reading may stand for."""
+
+    @property
+    def of_thread(self) -> bool:
+        """Whether its device is one hardware thread."""
+        return self.device_id.startswith("cpu:")
 
     @property
     def gap_s(self) -> float:

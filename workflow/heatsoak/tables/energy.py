@@ -13,7 +13,7 @@ from heatsoak.store.facts import Facts, sensed_device
 from heatsoak.store.outcomes import Better, Figure, Outcome, Phase
 from heatsoak.store.readings import Readings, unpack
 from heatsoak.store.records import Record
-from heatsoak.store.traces import Channel, Part
+from heatsoak.store.traces import Channel, Part, module_of
 from heatsoak.tables.energy_meters import Counter, Gauge, Joules, Meter, NoEnergy
 from heatsoak.units import show, show_seconds
 
@@ -358,7 +358,7 @@ def _lacks(counted: Sequence[_Domain], unread: _Domain) -> bool:
     """Whether a total of the counted domains leaves out one that could not be read."""
     first = counted[0]
     if first.part == "module":
-        in_module = any(each.name == f"module:{unread.name}" for each in counted)
+        in_module = any(each.name == module_of(unread.name) for each in counted)
         return unread.sensor == first.sensor and unread.part in ("module", "gpu") and not in_module
     if first.part == "node":
         return False

@@ -40,7 +40,7 @@ class Series(NamedTuple):
 def series(record: Record) -> dict[tuple[str, str], Series]:
     """Each channel that has a reading, by device_id and quantity. Hardware threads are left out."""
     channels = record.trace.channels
-    wanted = np.array([not each.device_id.startswith("cpu:") for each in channels], bool)
+    wanted = np.array([not each.of_thread for each in channels], bool)
     packed = np.frombuffer(record.trace.samples, SAMPLE)
     kept = packed.compress(wanted.take(packed["channel"]))
     # NumPy sorts 16-bit numbers in linear time.

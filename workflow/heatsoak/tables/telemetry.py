@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from heatsoak.store.facts import Fact, Facts, sensed_device
 from heatsoak.store.outcomes import Outcome
 from heatsoak.store.records import Record
+from heatsoak.store.traces import module_of
 from heatsoak.tables.samples import Series
 
 # NVML's clock event reasons, which every sensor reports as `throttle_reasons`.
@@ -90,7 +91,7 @@ def summarise(record: Record, outcome: Outcome, readings: Readings) -> dict[str,
         steps = clocks[1:] - clocks[:-1]
         row["clock_error"] = math.sqrt(steps @ steps / 2) / steps.size / row["clock"]
     # Where a module is measured, its own limit may hold a GPU below the GPU's.
-    in_module = (f"module:{device}", "power") in readings
+    in_module = (module_of(device), "power") in readings
     if row.get("power_limit") and not in_module and (watts := read("power")).size:
         row["share_of_power_limit"] = float(watts.sum() / watts.size) / row["power_limit"]
     if "temperature" in row:

@@ -31,6 +31,7 @@ from heatsoak.sampling.sensors.base import (
 from heatsoak.sampling.sensors.quantities import THROTTLE_REASONS, channel
 from heatsoak.store.facts import WHOLE_GPU, Facts
 from heatsoak.store.outcomes import T
+from heatsoak.store.traces import module_of
 
 _LEVELS = [
     "AUTO",
@@ -83,8 +84,9 @@ def _sensors(board: list["_Gpu"], root: Path) -> Iterator[Sensor]:
     first = board[0]
     meter = next((gpu for gpu in board if succeeds(next(gpu.power(gpu.uuid)).read)), first)
     shared = first.chip in MI250 or len(board) > 1 or first.partition not in ("", WHOLE_GPU)
-    prefix = "module:" if first.chip in MI300A else "card:" if shared else ""
-    domain = prefix + meter.uuid
+    domain = f"card:{meter.uuid}" if shared else meter.uuid
+    domain = module_of(meter.uuid) if first.chip in MI300A else domain
+    apart = domain != meter.uuid
     power = list(meter.power(domain))
     for gpu in board:
         probes = [*gpu.limits(), *gpu.state(), *gpu.errors(), *gpu.links()]
@@ -92,9 +94,9 @@ def _sensors(board: list["_Gpu"], root: Path) -> Iterator[Sensor]:
             probes.append(pcie_errors.probe(root, gpu.uuid, gpu.address))
         facts = gpu.facts()
         facts.power_domain, facts.shares_power = domain, shared
-        probes = probes if prefix else power + probes
+        probes = probes if apart else power + probes
         yield Sensor(probes, {gpu.uuid: facts.stored}, gpu.names, gpu.hidden)
-    if prefix:
+    if apart:
         # No mask hides an MI300A's CPU cores.
         hidden = all(gpu.hidden for gpu in board) and first.chip not in MI300A
         yield Sensor(power, {}, frozenset().union(*(gpu.names for gpu in board)), hidden)

@@ -30,6 +30,7 @@ from heatsoak.sampling.sensors.base import (
 from heatsoak.sampling.sensors.quantities import channel
 from heatsoak.store.facts import Facts
 from heatsoak.store.outcomes import T
+from heatsoak.store.traces import module_of
 
 UPDATE_S = 0.1  # how often the driver renews instant power and the energy counter
 BUFFER_STEP_S = 0.02
@@ -213,7 +214,7 @@ class _Gpu:
         if succeeds(self.field, average, nvml.NVML_POWER_SCOPE_MODULE):
             # On Grace Hopper the counter covers the whole module, CPU and memory included. Later
             # modules hold two GPUs that both report the total, so those are not added to sums.
-            module, part = f"module:{self.uuid}", "module" if "GH200" in self.model else ""
+            module, part = module_of(self.uuid), "module" if "GH200" in self.model else ""
             counted = {"device_id": module, "part": part} if part else counted
             yield watts(module, "power", instant, nvml.NVML_POWER_SCOPE_MODULE, part=part)
             yield watts(module, "power_average", average, nvml.NVML_POWER_SCOPE_MODULE)
