@@ -159,6 +159,15 @@ def test_a_triad_says_cache_or_memory_and_gives_its_size_as_typed(tmp_path):
     assert experiments.subtitle(experiment) == "stream: triad"
 
 
+def test_an_amd_gpus_cache_is_known_by_its_chip(tmp_path):
+    record = lone_gpu.triad(size=10**6, model="AMD Radeon Graphics", chip="0x74a1")
+    (rate,) = (figures := record.outcomes[0].figures)
+    figures.append(Figure("time", 24e6 / rate.value, "s", "lower"))
+    (experiment,) = gather(campaign_of(tmp_path, [record])).experiments()
+    (section,) = sections.find(experiment)
+    assert [each.what.partition(",")[0] for each in section.headlines] == ["cache bandwidth"]
+
+
 def test_an_axis_is_not_named_twice():
     assert style.axis_name("memory", "memory under test") == "memory under test"
     assert style.axis_name("size", "order of the matrices") == "size (order of the matrices)"

@@ -4,9 +4,9 @@ import pandas as pd
 
 from heatsoak.report import headlines
 from heatsoak.report.section import Section
-from heatsoak.store.facts import CACHES
+from heatsoak.store.facts import CACHES, Facts
 from heatsoak.tables import gpu_models, peaks
-from heatsoak.tables.frames import Experiment, fact
+from heatsoak.tables.frames import DEVICE, Experiment, fact
 
 
 def describe(experiment: Experiment) -> Section:
@@ -39,9 +39,11 @@ def _largest(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _places(experiment: Experiment) -> "pd.Series[str]":
     """By run: `cache`, `memory`, or nothing if it is not known."""
-    runs = experiment.runs.reindex(columns=["host", "kind", "model", "stores"])
-    models = {name: gpu_models.find(name) for name in runs["model"].unique()}
-    cache = runs["model"].map({name: x.cache_bytes for name, x in models.items() if x})
+    runs = experiment.runs.reindex(columns=[*DEVICE, "kind", "model", "stores"])
+    chips = fact(experiment.tables.devices, Facts.chip).groupby("device_id")["value"].last()
+    gpus = list(zip(runs["model"], runs["device_id"].map(chips).fillna(""), strict=True))
+    known = {gpu: x.cache_bytes for gpu in set(gpus) if (x := gpu_models.find(*gpu))}
+    cache = pd.Series(map(known.get, gpus), runs.index, float)
     of_cpus = fact(experiment.tables.devices, *CACHES.values())
     largest = pd.to_numeric(of_cpus["value"], errors="coerce").groupby(of_cpus["host"]).max()
     cache = cache.mask(runs["kind"] == "cpu", runs["host"].map(largest))
