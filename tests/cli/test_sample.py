@@ -18,6 +18,14 @@ from heatsoak.store.readings import unpack
 from heatsoak.store.traces import Trace
 from heatsoak.tables.energy import energy
 
+RACK = """
+from heatsoak import api
+
+@api.sensor
+def rack(root):
+    flow = api.single(api.Channel("node", "flow", "L/min"), lambda: 7.0)
+    yield api.Sensor([flow], {"node": {"rack": "A3"}})
+"""
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 
@@ -26,7 +34,10 @@ def sample(out, *words):
     return subprocess.Popen(command, text=True, **PIPES)
 
 
-def test_input_output_signals_and_status_are_passed_on(nvml, tmp_path):
+def test_input_output_signals_and_status_are_passed_on(nvml, tree, monkeypatch, tmp_path):
+    installed = {"rack.py": RACK, "rack-1.dist-info/METADATA": "Name: rack\nVersion: 1"}
+    installed["rack-1.dist-info/entry_points.txt"] = "[heatsoak.plugins]\nrack = rack"
+    monkeypatch.setenv("PYTHONPATH", str(tree(installed)), prepend=":")
     nvml({"uuid": "GPU-aaaa"})
     script = 'trap "echo caught; exit 7" TERM; read word; echo $word; while :; do sleep 0.05; done'
     with sample(tmp_path / "out", "--", "sh", "-c", script) as process:
@@ -43,6 +54,7 @@ def test_input_output_signals_and_status_are_passed_on(nvml, tmp_path):
     assert "power" in set(pd.read_parquet(tmp_path / "out/tables/samples.parquet")["quantity"])
     assert list((tmp_path / "out/plots").glob("*timeline*"))
     assert not [*tmp_path.glob("out/spools/*"), *tmp_path.glob("out/UNFINISHED*")]
+    assert {"rack", "kernel"} <= set(pd.read_csv(tmp_path / "out/tables/devices.csv")["key"])
 
 
 def suspend(process):

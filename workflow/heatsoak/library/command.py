@@ -62,7 +62,7 @@ def sample(words: list[str], out: Path, options: RecorderOptions) -> tuple["Reco
         try:
             with Recorder(**options, spool=spool) as recorder:
                 recorder.measure_idle()
-                facts = recorder.facts | {"node": fingerprint()}
+                facts = recorder.facts | {"node": recorder.facts.get("node", {}) | fingerprint()}
                 record = records.Record(
                     experiment=name,
                     point=point,
