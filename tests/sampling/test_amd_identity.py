@@ -1,5 +1,8 @@
 """Which AMD GPU a sample belongs to, and whose power it is."""
 
+from pathlib import Path
+from typing import get_args
+
 import numpy as np
 import pytest
 import yaml
@@ -12,9 +15,10 @@ from heatsoak.compat import hws
 from heatsoak.devices import gpus
 from heatsoak.devices.hip import smi
 from heatsoak.devices.interface import LinkState
-from heatsoak.sampling.sensors import amd
+from heatsoak.sampling.sensors import amd, cpu
 from heatsoak.sampling.sensors.quantities import CATEGORIES
 from heatsoak.store import records
+from heatsoak.store.facts import DECLARED
 from heatsoak.store.outcomes import Batches, Outcome, Phase
 from heatsoak.store.traces import Channel
 from heatsoak.tables import energy, host_settings
@@ -83,6 +87,13 @@ def test_loads_and_samples_both_do_without_an_old_amdsmi(sensors, tree):
     tree({f"sys/bus/pci/drivers/amdgpu/{pci_address(n)}/device": "" for n in range(4)})
     found = sensors(get_lib_version={"year": 23, "major": 4})
     assert [x.probes[0].channels[0].device_id for x in found] == [x.uuid for x in gpus.visible()]
+
+
+def test_each_fact_has_its_declared_type(sensors):
+    found = [*sensors(), *cpu.find(Path("/"))]
+    for name, value in (x for each in found for own in each.facts.values() for x in own.items()):
+        (declared,) = get_args(DECLARED[name].__orig_class__)
+        assert value is None or isinstance(value, int | float if declared is float else declared)
 
 
 def loaded(found, *devices):

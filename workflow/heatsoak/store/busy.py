@@ -44,4 +44,4 @@ def _unchecked_steady_load(outcome: Outcome) -> bool:
     if not (outcome.window and outcome.work and outcome.batches):
         return False
     # Transfers, which name their timer, and pulses, which count their edges, rest by design.
-    return "timer" not in outcome.columns and "edges" not in outcome.details
+    return "timer" not in outcome.columns and outcome.edges is None

@@ -204,6 +204,9 @@ class Outcome:
     link = Detail[str]()
     link_max = Detail[str]()
     """In words: the link that its data crossed, and the best state that this link can have."""
+    edges = Detail[int]()
+    first_edge_monotonic_s = Detail[float]()
+    """Of a pulse train; see `pulses.Edges`."""
     member_workload = Detail[str]()
     file = Detail[str]()
     """The file that it was imported from."""

@@ -20,19 +20,19 @@ class Edges:
     @classmethod
     def of(cls, outcome: Outcome) -> Self | None:
         """None unless it is the result of a pulse train."""
-        details, series = outcome.details, outcome.series
+        series = outcome.series
         if "scheduled_edges" not in series:
             return None
         return cls(
-            int(details["edges"] or 0),
-            float(details["first_edge_monotonic_s"] or 0),
+            outcome.edges or 0,
+            outcome.first_edge_monotonic_s or 0.0,
             series["scheduled_edges"],
             series.get("achieved_edges", []),
             series["edge_levels"],
         )
 
     def store(self, outcome: Outcome) -> None:
-        outcome.details |= {"first_edge_monotonic_s": self.first_monotonic_s, "edges": self.count}
+        outcome.first_edge_monotonic_s, outcome.edges = self.first_monotonic_s, self.count
         outcome.series |= {
             "scheduled_edges": self.scheduled_s,
             "achieved_edges": self.achieved_s,
