@@ -174,7 +174,7 @@ def test_firmware_is_a_setting_and_what_names_a_gpu_is_none(sensors, tmp_path):
     assert record.facts["amd-3"]["serial"] == "693"
     devices = gather(campaign_of(tmp_path, [simple(facts=record.facts)])).devices
     settings = host_settings.overview(devices)
-    varied = settings[settings["fact"].duplicated(keep=False)]
+    varied = settings[settings.duplicated(["device", "fact"], keep=False)]
     assert set(varied["value"]) == {"113-M3000100-101", "113-M3000100-102"}
 
 

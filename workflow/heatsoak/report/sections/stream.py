@@ -5,8 +5,8 @@ import pandas as pd
 from heatsoak.report import headlines
 from heatsoak.report.section import Section
 from heatsoak.store.facts import CACHES, Facts
-from heatsoak.tables import gpu_models, peaks
-from heatsoak.tables.frames import DEVICE, Experiment, fact
+from heatsoak.tables import display, gpu_models, peaks
+from heatsoak.tables.frames import Experiment, fact
 
 
 def describe(experiment: Experiment) -> Section:
@@ -39,9 +39,11 @@ def _largest(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _places(experiment: Experiment) -> "pd.Series[str]":
     """By run: `cache`, `memory`, or nothing if it is not known."""
-    runs = experiment.runs.reindex(columns=[*DEVICE, "kind", "model", "stores"])
-    chips = fact(experiment.tables.devices, Facts.chip).groupby("device_id")["value"].last()
-    gpus = list(zip(runs["model"], runs["device_id"].map(chips).fillna(""), strict=True))
+    runs = experiment.runs.reindex(columns=["host", "device_id", "kind", "model", "stores"])
+    chips = dict(
+        display.tuples(fact(experiment.tables.devices, Facts.chip), ["device_id", "value"])
+    )
+    gpus = [(name, chips.get(x, "")) for name, x in display.tuples(runs, ["model", "device_id"])]
     known = {gpu: x.cache_bytes for gpu in set(gpus) if (x := gpu_models.find(*gpu))}
     cache = pd.Series(map(known.get, gpus), runs.index, float)
     of_cpus = fact(experiment.tables.devices, *CACHES.values())
