@@ -57,6 +57,14 @@ def test_axes_reach_the_program_as_typed(command, monkeypatch):
     assert (record.params["size"], record.params["version"]) == (1_000_000, "3.10")
 
 
+def test_a_programs_own_wall_time_is_not_mixed_with_heatsoaks(command):
+    (record,) = command("echo 70", metrics={"wall_time": r"(\d+)"})
+    assert [x.metric for x in record.outcomes[0].figures] == ["time", "wall_time"]
+    assert figures(record)["wall_time"] == 70
+    with pytest.raises(HeatsoakError, match="rename one"):
+        plan(run="echo 70", metrics=dict.fromkeys(["time", "wall_time"], r"(\d+)"))
+
+
 def test_metrics_and_phases(command):
     lines = "echo rate: 1; echo heatsoak: phase solve; sleep 0.5; echo heatsoak: phase; sleep 0.7"
     metrics = {"time": r"took (\S+)", **RATE}

@@ -36,12 +36,8 @@ class Command(CommandSettings):
         return {**axes, "run": self.run, **{key: x for key, x in (counts | settings).items() if x}}
 
     def declaration(self) -> Declaration:
-        axes = {}
-        if isinstance(self.metrics, str):
-            own, axes = dict(READERS[self.metrics].metrics), READERS[self.metrics].axes
-        else:
-            own = {name: Metric(x.unit, x.better) for name, x in self.metrics.items()}
-        own["wall_time" if "time" in own else "time"] = Metric("s", "lower")
+        axes = READERS[self.metrics].axes if isinstance(self.metrics, str) else {}
+        own = self.printed_metrics | {self.wall_metric: Metric("s", "lower")}
         methods = "A program is timed by the host's clock, from its start to its exit."
         return Declaration(own, axes, methods, stepped=False)
 

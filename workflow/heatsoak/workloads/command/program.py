@@ -271,8 +271,7 @@ class Program(Load):
         outcome.program = self._before.program() | self._packages
         if not outcome.figures:
             return
-        wall = [replace(x, metric="wall_time") for x in outcome.figures]
-        wall = wall if "wall_time" in self._command.declaration().metrics else outcome.figures
+        wall = [replace(x, metric=self._command.wall_metric) for x in outcome.figures]
         if len(self._rows) == 1:  # then the time and the energy are that row's too
             self._figures = self._rows[0].figures
             outcome.columns |= self._columns(self._rows[0])

@@ -26,6 +26,7 @@ from heatsoak.errors import HeatsoakError
 from heatsoak.host import conda, job_secrets
 from heatsoak.host.program_files import File, Search, sha256
 from heatsoak.store import redaction
+from heatsoak.store.declaration import Metric
 from heatsoak.store.work import Files
 from heatsoak.workloads.base import NodeCount, Span, Workload
 from heatsoak.workloads.command import pipes
@@ -79,6 +80,8 @@ class PrintedMetric(Model):
 
 def _reader_or(value: object) -> object:
     if isinstance(value, Mapping):
+        if {"time", "wall_time"} <= value.keys():
+            raise ValueError("heatsoak's own timing needs `time` or `wall_time`; rename one")
         # Validated here, since pydantic's error for a union names all of its branches.
         return _PATTERNS.validate_python(
             {name: {"pattern": x} if isinstance(x, str) else x for name, x in value.items()}
@@ -267,6 +270,17 @@ class CommandSettings(Workload):
             return text
         values = self._counts | self._extra
         return _PLACEHOLDER.sub(lambda match: match[1] or str(values[match[2]]), text)
+
+    @property
+    def printed_metrics(self) -> dict[str, Metric]:
+        if isinstance(self.metrics, str):
+            return READERS[self.metrics].metrics
+        return {name: Metric(x.unit, x.better) for name, x in self.metrics.items()}
+
+    @property
+    def wall_metric(self) -> str:
+        """The name of the time from its start to its exit."""
+        return "wall_time" if "time" in self.printed_metrics else "time"
 
     @property
     def arguments(self) -> list[str]:
