@@ -14,6 +14,7 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.benchmark_logs import HPL
 from support.synthetic import campaign_of, simple
 
 from heatsoak.errors import HeatsoakError
@@ -152,6 +153,19 @@ def test_an_edit_is_noticed_through_whatever_starts_the_script(app, run, text):
     assert not app.plan(run).jobs
     edit("b.py")
     assert app.plan(run).jobs
+
+
+@pytest.mark.parametrize(
+    ("entry", "name"),
+    [({"env": {"MESH": "{m}"}, "m": "mesh"}, "mesh"), ({"metrics": "hpl"}, "HPL.dat")],
+)
+def test_a_file_that_the_command_line_does_not_name_counts_too(app, entry, name):
+    script("app", f"echo '{HPL}'")
+    Path("HPL.dat").write_text("\n")
+    app.measure("./app", **entry)
+    assert not app.plan("./app", **entry).jobs
+    edit(name)
+    assert app.plan("./app", **entry).jobs
 
 
 def test_an_edited_program_is_never_pooled_and_still_pairs_with_its_last_build(app):

@@ -184,7 +184,7 @@ class Program(Load):
         checks = {_check(pattern): pattern for pattern in (*command.expect, *command.reject)}
         self._secrets = command.revealed()[1] + redaction.hide_variables(self._variables)[1]
         self._output = Output(patterns | checks, self._secrets)
-        self._before = Snapshot([*command.arguments, *command.files], command.search_variables)
+        self._before = Snapshot(command.file_words, command.search_variables)
         self._packages = conda.packages(command.conda_prefix) if command.conda_prefix else {}
         self._figures: list[Figure] = []
         self._rows: list[Row] = []

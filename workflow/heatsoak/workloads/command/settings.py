@@ -309,6 +309,13 @@ class CommandSettings(Workload):
         return [*inputs, program] if "/" in program else inputs
 
     @property
+    def file_words(self) -> list[str]:
+        """The words that may name its files."""
+        implied = [self._fill(value) for value in self.env.values()]
+        implied += ["HPL.dat"] if self.metrics == "hpl" else []
+        return [*self.arguments, *self.files, *filter(File.at, implied)]
+
+    @property
     def conda_prefix(self) -> Path | None:
         if conda.is_file(self.conda):
             return conda.FOLDER / self.digests[self.conda][:16]
@@ -336,7 +343,7 @@ class CommandSettings(Workload):
 
     def program(self, search: Search) -> Files:
         search.missing.update(path for path, digest in self.digests.items() if not digest)
-        files = search.digests([*self.arguments, *self.files], self.search_variables)
+        files = search.digests(self.file_words, self.search_variables)
         if not (prefix := self.conda_prefix):
             return files
         if not conda.is_file(self.conda):
