@@ -115,6 +115,22 @@ def test_what_cannot_work_is_refused(read, keys, run, message):
         read(LISTED + program(keys, run))
 
 
+@pytest.mark.parametrize(("keys", "jobs"), [("ranks_per_node: 2", 4), ("", 0)])
+def test_ranks_are_measured_again_under_another_launcher(read, keys, jobs):
+    config = LISTED + program(keys)
+    plan = read(config).plan()
+    for task in (task for job in plan.jobs.values() for task in job.tasks):
+        plan.campaign.add(task.record(task.point.node, [Outcome("")]))
+    assert not read(config).plan().jobs
+    assert len(read("slurm: {launcher: srun --cpu-bind=none}\n" + config).plan().jobs) == jobs
+
+
+def test_two_launchers_never_share_a_result(read):
+    targets = "targets: {a: {}, b: {launcher: srun --cpu-bind=none}}\n"
+    with pytest.raises(HeatsoakError, match="a and b differ only in their `launcher`"):
+        read(targets + program("ranks_per_node: 2")).plan()
+
+
 @pytest.mark.parametrize("node_failed", [False, True])
 def test_no_node_passes_while_its_links_lack_a_run(read, node_failed):
     plan = read(LISTED + "experiments: {e: {workload: network, repeats: 2}}").plan()

@@ -66,6 +66,12 @@ def distinct(requested: list[RequestedPoint]) -> list[RequestedPoint]:
     merged: dict[str, RequestedPoint] = {}
     for each in requested:
         if (first := merged.setdefault(each.point.id, each)) is not each:
+            if first.point.launcher_digest != each.point.launcher_digest:
+                raise HeatsoakError(
+                    f"{each.point.experiment}: the targets {first.point.target} and "
+                    f"{each.point.target} differ only in their `launcher`, so they would share one "
+                    "result; measure each launcher in its own `campaign`"
+                )
             optional = first.point.optional and each.point.optional
             timeout_s = max(first.point.timeout_s, each.point.timeout_s)
             auto = _strictest_rule(first, each)
@@ -129,6 +135,8 @@ def _pending_repeats(
     if made and not requested.placement.obstacle:
         made = {key: last for key, last in made.items() if not _unfinished(requested, last)}
         stale = {*outdated(made), *of_another_program(requested, made)}
+        for name, now in requested.point.launcher_digest.items():
+            stale |= {key for key, last in made.items() if last.planned.get(name, now) != now}
         if not requested.placement.settings and (stale or _lacking(requested, keys, made, stored)):
             # New runs will use this host's software, and repeats must not mix two versions.
             stale |= {key for key, last in made.items() if last.software.change_to(here)}

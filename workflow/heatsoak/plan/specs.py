@@ -88,6 +88,12 @@ class Point:
         """Whether it is one node's part in a run that spans several."""
         return bool(self.node) and self.node_count > 1
 
+    @property
+    def launcher_digest(self) -> Files:
+        """Empty unless the launcher starts its ranks. Its flags may bind them or pick a network."""
+        starts_ranks = self.launcher and workloads.thaw(self.workload).node_span()
+        return {"the launcher": digest(self.launcher.split())} if starts_ranks else {}
+
 
 @dataclass(frozen=True)
 class Task:
@@ -124,7 +130,7 @@ class Task:
             target=point.target,
             declaration=point.conditions.added_to(workloads.thaw(point.workload).declaration()),
             work=point.work and replace(point.work, program=ran),
-            planned=point.work.program if point.work else {},
+            planned=(point.work.program if point.work else {}) | point.launcher_digest,
         )
 
 
