@@ -44,6 +44,14 @@ def test_exclude_takes_conditions():
     assert columns(found, "size", "gpu_clock") == [(128, 1200e6), (64, 1410e6), (128, 1410e6)]
 
 
+def test_a_thread_limit_that_a_load_ignores_gives_a_warning(caplog):
+    expand("{workload: gemm, device: cpu}", "{env: {OMP_NUM_THREADS: 2}}")
+    expand("{workload: command, run: 'echo {threads}', threads: 1, env: {OMP_NUM_THREADS: 2}}")
+    assert not caplog.text
+    expand("{workload: gemm, device: cpu, env: {OMP_NUM_THREADS: [1, 2]}}")
+    assert "set `threads:`" in caplog.text
+
+
 def test_a_programs_own_keys_are_no_conditions():
     (point,) = expand("{workload: command, run: 'echo {power_limit}', power_limit: 5, env: {A: b}}")
     assert (point.conditions.columns(), point.params["env"]) == ({}, "A=b")

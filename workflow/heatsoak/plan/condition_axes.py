@@ -1,6 +1,7 @@
 """An experiment's `power_limit`, `gpu_clock`, `cpu_clock` and `env` as axes."""
 
 import json
+import logging
 import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import product
@@ -14,6 +15,7 @@ from heatsoak.plan.axes import expand_range
 from heatsoak.plan.conditions import UNITS, RunConditions
 from heatsoak.store import redaction
 
+log = logging.getLogger(__name__)
 KEYS = list(Conditions.model_fields)
 _OF_A_GPU = ("power_limit", "gpu_clock")
 Chosen = Mapping[str, float | str]
@@ -105,9 +107,21 @@ def refuse_gpu_settings(given: Mapping[str, ConfigValue]) -> None:
 
 def refuse_thread_limits(env: ConfigValue) -> None:
     """A program does not inherit these from the process that starts it."""
+    if limit := _thread_limit(env):
+        raise env.child(limit).error("put this in the `env` of the member that is a program")
+
+
+def warn_of_thread_limits(env: ConfigValue, experiment: str) -> None:
+    if limit := _thread_limit(env):
+        log.warning(
+            f"{experiment}: {limit} does not limit a built-in load; set `threads:` instead."
+        )
+
+
+def _thread_limit(env: ConfigValue) -> str:
+    """One that would reach a built-in load, if there is any."""
     names = _lists(env) if env.location[0] == "defaults" else env.mapping()
-    if limits := THREAD_LIMITS.intersection(names):
-        raise env.child(min(limits)).error("put this in the `env` of the member that is a program")
+    return min(THREAD_LIMITS.intersection(names), default="")
 
 
 def _lists(env: ConfigValue) -> dict[str, object]:

@@ -150,6 +150,8 @@ class Experiment:
             condition_axes.refuse_gpu_settings(given)
         if self._together and "env" in self._owned and "env" in given:
             condition_axes.refuse_thread_limits(given["env"])
+        if "threads" in self._owned and not (self._together or self.plugins) and "env" in given:
+            condition_axes.warn_of_thread_limits(given["env"], self.name)
         taken = [*self._owned, *_COMMON, "device", "size"]
         return ConditionAxes(given, taken, site_commands, tuple(sorted(self._program_axes)))
 
