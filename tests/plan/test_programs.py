@@ -137,6 +137,9 @@ def test_a_program_is_found_however_it_is_started(app, run, files):
         ("python3 go.py", "import subprocess; subprocess.run(['python3', 'b.py'])"),
         ("python3 go.py", "import subprocess; subprocess.run(['python3', '-m', 'b'])"),
         ("python3 go.py", '"""Like other.py."""\nimport runpy; runpy.run_path("b.py")'),
+        ("python3 go.py", "import os; import b"),
+        ("python3 sub/link.py", "import b"),
+        ("env PYTHONPATH=. python3 sub/own.py", "import b"),
         ("python3 go.py", "import runpy; runpy.run_module('b'); print('no tool')"),
     ],
 )
@@ -145,7 +148,8 @@ def test_an_edit_is_noticed_through_whatever_starts_the_script(app, run, text):
     Path("b.py").write_text("open('b.out', 'a').write('ran')\n")
     Path("Makefile").write_text("S := b\nall:\n\tpython3 $(S).py\n")
     Path("sub/Makefile").write_text("all:\n\tpython3 ../b.py\n")
-    for name in ("go.sh", "go.py", "other.py"):
+    Path("sub/link.py").symlink_to("../go.py")
+    for name in ("go.sh", "go.py", "other.py", "sub/own.py"):
         Path(name).write_text(f"{text}\n")
     assert app.measure(run)[0].outcomes[0].status == "ok"
     edit("other.py")

@@ -172,7 +172,7 @@ class Search:
             return {}
         if option[1] == "m":
             return self._module(option[2], places, python)
-        return self._in_python(option[2].replace(";", "\n"), places, {})
+        return self._in_python(option[2], places, {})
 
     def _makefile(self, folder: str) -> dict[str, File]:
         files = (self._file(_within(folder, name)) for name in _MAKEFILES)
@@ -209,7 +209,11 @@ class Search:
             return {}
         folder = os.path.dirname(script.path)  # noqa: PTH120
         if script.path.endswith(".py") or (start.startswith(b"#!") and b"python" in start):
-            return self._in_python(text, (folder,), dict(settings))
+            # Python looks beside a link's target. An absolute PYTHONPATH holds installed packages.
+            own = re.findall(r"(?:^|:)([^/:][^:]*)", dict(settings).get("PYTHONPATH", ""))
+            if (path := Path(script.path)).is_symlink():
+                own.append(str(path.resolve().parent))
+            return self._in_python(text, (folder, *own), dict(settings))
         if makefile or script.path.endswith((".sh", ".bash")) or re.match(rb"#!.*sh\b", start):
             return self._in_shell(script_text.without_comments(text), folder, dict(settings))
         return {}

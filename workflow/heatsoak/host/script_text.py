@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 _COMMENT = re.compile(r"(^|\s)#.*", re.MULTILINE)
-_IMPORT = re.compile(r"^[ \t]*(?:from|import)[ \t]+([\w., ]+)", re.MULTILINE)
+_IMPORT = re.compile(r"(?:^|[;:])[ \t]*(?:from|import)[ \t]+([\w., ]+)", re.MULTILINE)
 _STARTS_CODE = re.compile(r"\b(subprocess|runpy|os\.(system|popen|exec\w+|spawn\w+)|exec(?=\())\b")
 _STRING = re.compile(r"""(?s:"{3}.*?"{3}|'{3}.*?'{3})|(["'])(.*?)\1""")
 _MODULE = re.compile(r"""(?:_module\(|python\S*(?: +-\w+)* +-m|["']-m["'],)[\s"']*(\w[\w.]*)""")

@@ -113,9 +113,7 @@ def refuse_thread_limits(env: ConfigValue) -> None:
 
 def warn_of_thread_limits(env: ConfigValue, experiment: str) -> None:
     if limit := _thread_limit(env):
-        log.warning(
-            f"{experiment}: {limit} does not limit a built-in load; set `threads:` instead."
-        )
+        log.warning(f"{experiment}: {limit} does not limit a built-in load; set `threads:`.")
 
 
 def _thread_limit(env: ConfigValue) -> str:

@@ -311,7 +311,8 @@ class CommandSettings(Workload):
     @property
     def file_words(self) -> list[str]:
         """The words that may name its files."""
-        implied = [self._fill(value) for value in self.env.values()]
+        # `Search` finds the preloaded libraries itself, and leaves out the system's.
+        implied = [self._fill(x) for name, x in self.env.items() if name != "LD_PRELOAD"]
         implied += ["HPL.dat"] if self.metrics == "hpl" else []
         return [*self.arguments, *self.files, *filter(File.at, implied)]
 
