@@ -45,6 +45,7 @@ def course(levels, drift=0.003, higher=True):
         ([1, 0.96], "inconclusive", None, 0.96),
         (4 * [1] + 6 * [0.8] + 10 * [1], "same", 4, 1),
         ([1, 1, 0.8], "worse", 2, 0.8),
+        ([1, 0.5, 0.707], "inconclusive", None, 0.707),
     ],
 )
 def test_courses(levels, verdict, since, ratio, drift):
@@ -98,3 +99,22 @@ def test_a_large_loss_on_a_lone_node_needs_no_long_past(levels):
 def test_errors_that_come_back_are_worse(counts, verdict, since):
     found = changes.of_counts(np.array(counts, float), 0.02)
     assert (found.verdict, found.since) == (verdict, since)
+
+
+@pytest.mark.parametrize(
+    ("levels", "slow", "hosts", "since"),
+    [
+        ([1, 0.5], 5, 5, 1),
+        ([1, 1, 0.8], 7, 7, 2),
+        ([1, 0.8, 0.8], 2, 2, 1),
+        ([1, 1, 0.5], 8, 16, 2),
+        ([1, 0.99, 0.9, 0.7], 1, 5, 2),
+    ],
+)
+def test_a_large_loss_is_not_learned_as_drift(levels, slow, hosts, since):
+    results = 0.002 * np.random.default_rng(0).standard_normal((hosts, len(levels)))
+    results[:slow] += np.log(levels)
+    found = list(changes.find([changes.Like(results, np.arange(hosts))], 0.02)[0])
+    assert [x.verdict == "worse" for x in found] == [n < slow for n in range(hosts)]
+    assert found[0].since == since
+    assert found[0].after / found[0].before == pytest.approx(levels[-1], abs=0.01)

@@ -33,6 +33,7 @@ _GAIN_RARER = 10  # to miss a gain costs little
 _SUSPECT = 0.05  # a change this large is never called the same
 _FEW_DF = 4  # with fewer, nor is any change beyond the minimum effect
 _GROSS = -np.log1p(-LEAST_UNPAIRED_LOSS)
+_FALL = 5  # a loss of this many times a large rise is no drift
 _MOST_SHAPES = 8
 _PRICE = 16  # in squared standard errors: about what makes a shape significant
 _SHARED_WANDER = Wander(0.05)  # little, since a lasting shift of a whole fleet is worth knowing
@@ -104,6 +105,7 @@ class Courses:
         self.own = gains - shared
         """Without the drift that the fleet shares."""
         self.drift = drifts.learn(self.own, self._hosts, assumed**2 + like.noise + drifts.TINY)
+        self._rise = max(np.sqrt(2 * self.drift.assumed), _large_rise(gains))
 
         # What the fleet has in common is a series too. Its lasting changes count for each device.
         self._fleet_shapes, self._fleet_level = list[int](), np.zeros(count)
@@ -135,7 +137,45 @@ class Courses:
         fit = fit._replace(shapes=sorted({*fit.shapes, *self._fleet_shapes}))
         clear = -special.ndtri(FALSE_DEVICES / self._series)
         course = _judge(gain, own + self._fleet_level, fit, self._min_effect, self._higher, clear)
-        return Course(*course, _enlarged(*self._about_level.given(squares, df)), self._shared_drift)
+        drift = _enlarged(*self._about_level.given(squares, df))
+        found = Course(*course, drift, self._shared_drift)
+        return found if found.verdict == "worse" else self._fallen(gain, found)
+
+    def _fallen(self, gain: Array, course: Course) -> Course:
+        """`worse` instead of `course`, if the series lost far more than it or its like ever rise.
+
+        A fit takes a loss for drift if the drift was learned mostly from that loss.
+        """
+        campaigns, sign = np.flatnonzero(np.isfinite(gain)), 1 if self._higher else -1
+        values = gain[campaigns]
+        if values.max() - values[-1] <= _GROSS:
+            return course
+        best = values[_best_lasting(values)]
+        loss, (before, after) = best - values[-1], np.exp(sign * np.array([best, values[-1]]))
+        if loss <= _GROSS or abs(after / before - 1) <= self._min_effect:
+            return course
+        if loss <= _FALL * max(self._rise, _large_rise(gain[None])):
+            if course.verdict != "same":
+                return course
+            return course._replace(verdict="inconclusive", before=before, after=after, since=None)
+        first = np.flatnonzero(values > best - loss / 4)[-1] + 1
+        gradual = bool(values[first] > best - loss * 3 / 4)
+        return Course(
+            "worse", before, after, int(campaigns[first]), gradual, sign * gain, *course[-2:]
+        )
+
+
+def _large_rise(gains: Array) -> float:
+    """Between successive results. Drift goes both ways, so rises show it whatever was lost."""
+    steps = drifts.steps(gains)
+    known = steps[np.isfinite(steps)]
+    return float(np.quantile(known, 0.9, method="higher")) if len(known) else 0.0
+
+
+def _best_lasting(level: Array) -> int:
+    """Where the series is at the best level that it held, or else at its first."""
+    held = sliding_window_view(level, LASTING).min(axis=1) if len(level) >= LASTING else level[:1]
+    return int(np.flatnonzero(level == held.max())[0]) if held.max() > level[0] else 0
 
 
 def _enlarged(variance: float, df: float) -> float:
@@ -269,10 +309,7 @@ def _judge(
         return np.asarray(np.abs(np.expm1(sign * change)) > share)
 
     # Worse than the best level that lasted, or else better than at first.
-    best = 0
-    if fit.shapes and len(level) >= LASTING:
-        held = sliding_window_view(level, LASTING).min(axis=1)
-        best = int(np.flatnonzero(level == held.max())[0]) if held.max() > level[0] else 0
+    best = _best_lasting(level) if fit.shapes else 0
     tried: tuple[tuple[Verdict, int, int], ...] = (("worse", best, -1), ("better", 0, 1))
     for verdict, start, way in tried:
         change = level - level[start]

@@ -89,11 +89,16 @@ def _medians(rows: Array) -> Array:
     return np.asarray((ordered[each, (count - 1) // 2] + ordered[each, count // 2]) / 2)
 
 
+def steps(results: Array) -> Array:
+    """Each result less the device's result before it."""
+    return np.asarray(results[:, 1:] - pd.DataFrame(results.T).ffill().to_numpy().T[:, :-1])
+
+
 def learn(results: Array, hosts: int, assumed: float) -> Drift:
     """From the differences between successive results of like devices, without the large ones."""
     from scipy import special
 
-    squares = (results[:, 1:] - pd.DataFrame(results.T).ffill().to_numpy().T[:, :-1]) ** 2 / 2
+    squares = steps(results) ** 2 / 2
     squares = squares[np.isfinite(squares).any(axis=1)]
     count = np.isfinite(squares).sum(axis=1)
     if len(squares) < 2 or count.sum() * hosts / len(results) < 4:
