@@ -176,7 +176,13 @@ def test_one_wild_repeat_neither_condemns_its_device_nor_hides_another():
     assert (list(change.worse), list(change.suspect)) == ([1], [0])
 
 
-@pytest.mark.parametrize("gained", [1, 7])
+@pytest.mark.parametrize("gained", [1, 3, 7])
 def test_devices_that_gained_do_not_hide_one_that_lost(gained):
     after = [[40]] + [[50]] * (7 - gained) + [[100]] * gained
     assert list(one([[50]] * 8, after).worse) == [0]
+
+
+def test_one_new_device_is_held_against_the_median_of_the_old_ones():
+    old, new = side([[[100]], [[103]]]), side([[[50]]])
+    (change,) = judge([BeforeAfter(old, new, False, True)], 0.02)
+    assert (change.verdict, list(change.worse)) == ("worse", [0])

@@ -129,7 +129,7 @@ def judge(pairs: Sequence[BeforeAfter], min_effect: float, drift: float = DRIFT)
         with np.errstate(over="ignore"):
             ratio, low, high = np.exp([change, change - half[place], change + half[place]])
         worse, suspect = devices.get(place, (none, none))
-        if not pair.paired and len(pair.after.mean) > 1:
+        if not pair.paired and len(pair.before.mean) + len(pair.after.mean) > 2:
             worse = _worse_than_old_devices(pair, between_days[place], min_effect)
         changed = adjusted < FALSE_ALARMS and abs(ratio - 1) > min_effect and not low < 1 < high
         verdict: Verdict = "inconclusive"
@@ -222,7 +222,9 @@ def _test_devices(
     if not len(lost):
         return lost, lost
     # The 84th percentile lies one standard deviation above the median. Losses cannot widen this.
-    spread = max(0.0, np.quantile(gain, 0.84, method="lower") - max(0.0, np.median(gain)))
+    below, above = np.quantile(gain, [0.16, 0.84], method="lower")
+    spread = max(0.0, above - max(0.0, np.median(gain)))
+    spread = min(spread, 3 * (np.median(gain) - below))  # noise goes both ways, and repairs do not
     loss, scale = -gain[lost], (1 / a.repeats + 1 / b.repeats)[lost]
     added, least = between_days[lost], np.full(len(lost), spread**2)
     _, p = _against_noise(loss, noise, scale, added, least)
