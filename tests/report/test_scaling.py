@@ -41,15 +41,14 @@ def test_a_node_with_a_sensor_fewer_leaves_the_sum_unknown():
 
 
 def efficiencies(folder, better, *runs):
-    records = [
-        synthetic.simple(
-            point=f"p{number}",
-            workload="command",
-            params=params,
-            outcomes=[Outcome("", figures=[Figure("speed", value, "1", better)])],
-        )
-        for number, (params, value) in enumerate(runs)
-    ]
+    """Each run is its parameters, its value or None if it failed, and its foreign load if any."""
+    records = []
+    for number, (params, value, *load) in enumerate(runs, start=1):
+        outcome = Outcome("", figures=[Figure("speed", value, "1", better)])
+        outcome.status, outcome.foreign_load = "ok" if value else "failed", sum(load)
+        point = "-".join(map(str, params.values()))
+        names = {"point": point, "repeat": number, "workload": "command"}
+        records.append(synthetic.simple(params=params, outcomes=[outcome], **names))
     (experiment,) = gather(synthetic.campaign_of(folder, records)).experiments()
     rows = scaling.describe(experiment).files.get("scaling")
     return [] if rows is None else list(zip(rows.series, rows.efficiency, strict=True))
@@ -66,3 +65,15 @@ def test_each_series_is_held_against_its_own_fewest_nodes(tmp_path):
 def test_only_a_rate_is_compared_across_sizes(tmp_path, better, found):
     runs = [({"size": 10, "node_count": 1}, 2), ({"size": 20, "node_count": 2}, 3)]
     assert efficiencies(tmp_path, better, *runs) == found
+
+
+def test_settings_that_failed_at_different_counts_are_not_one_series(tmp_path):
+    rates = {("a", 1): 1, ("a", 2): None, ("b", 1): None, ("b", 2): 20}
+    runs = [({"mesh": mesh, "node_count": n}, x) for (mesh, n), x in rates.items()]
+    assert efficiencies(tmp_path, "higher", *runs) == []
+
+
+def test_a_baseline_leaves_out_repeats_under_foreign_load(tmp_path):
+    one, two = {"node_count": 1}, {"node_count": 2}
+    runs = [(one, 30, 50), (one, 30, 50), (one, 10), (two, 5)]
+    assert efficiencies(tmp_path, "lower", *runs) == [("", 1), ("", 1)]

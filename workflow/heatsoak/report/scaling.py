@@ -8,6 +8,7 @@ from heatsoak.report import style
 from heatsoak.report.section import UNIT_OF_ROW, Plot, Section, Table
 from heatsoak.tables import display
 from heatsoak.tables.frames import Experiment
+from heatsoak.units import SECONDS
 
 _COUNTS = {"node_count": "node", "ranks_per_node": "rank"}
 _IDEAL: Any = {"color": style.GREY, "linestyle": "--", "linewidth": 1}
@@ -20,12 +21,17 @@ def describe(experiment: Experiment) -> Section:
         return Section()
     word, largest = _COUNTS[axis], rows[rows[axis] == rows[axis].max()]
     best = next(display.rows(largest.nlargest(1, "speedup")))
+    is_speed = best["unit"] in SECONDS or best["unit"].endswith("/s")
     finding = display.aside(
         f"{experiment.name}: on {best[axis]} {word}s it is {best['speedup']:.3g} times as fast as "
         f"on {best['baseline']}, an efficiency of {best['efficiency']:.0%}",
-        best["series"],
+        ", ".join(filter(None, [best["series"], "" if is_speed else f"by {best['metric']}"])),
     )
-    shown = rows.drop(columns="baseline").rename(columns={"n": "repeats"})
+    if len(loaded := rows.loc[rows["foreign_load"], axis].astype(int).astype(str)):
+        finding += (
+            f". All repeats ran under foreign load at a {word} count of {display.listing(loaded)}"
+        )
+    shown = rows.drop(columns=["baseline", "foreign_load"]).rename(columns={"n": "repeats"})
     units = {"value": UNIT_OF_ROW, "efficiency": display.SHARE, "energy": "J"}
     return Section(
         findings=[f"{finding}."],
@@ -45,11 +51,16 @@ def table(experiment: Experiment, axis: str) -> pd.DataFrame:
     rows = rows[(rows["value"] > 0) & rows["better"].isin(["higher", "lower"])]
     if rows.empty:
         return rows
+    # Repeats under foreign load count only where there are no others.
+    disturbed = rows["run"].map(experiment.tables.disturbed).astype(bool)
+    always = disturbed.groupby(rows["point"]).transform("all")
+    rows = rows.assign(foreign_load=always)[always | ~disturbed]
     rows = rows.assign(energy=rows["run"].map(experiment.sensed("energy")))
     rows["series"] = _series(experiment, rows, axis)
     keys = ["series", "metric", "unit", "better"]
     groups = rows.groupby([*keys, axis])
-    found = groups[["value", "energy"]].median().assign(n=groups.size()).reset_index()
+    found = groups[["value", "energy"]].median()
+    found = found.assign(n=groups.size(), foreign_load=groups["foreign_load"].any()).reset_index()
     first = found.groupby(keys)[["value", axis]].transform("first")
     ratio = found["value"] / first["value"]
     found["baseline"] = first[axis]
@@ -57,7 +68,7 @@ def table(experiment: Experiment, axis: str) -> pd.DataFrame:
     found["ideal"] = (found[axis] / first[axis]).astype(float)
     found["efficiency"] = found["speedup"] / found["ideal"]
     found = found[found.duplicated(keys, keep=False)]
-    results = ["value", "speedup", "ideal", "efficiency", "energy"]
+    results = ["value", "speedup", "ideal", "efficiency", "energy", "foreign_load"]
     return found[["series", axis, "baseline", "metric", "unit", "n", *results]]
 
 
@@ -70,8 +81,10 @@ def _series(experiment: Experiment, rows: pd.DataFrame, axis: str) -> list[str]:
     is_rate, chosen = (rows["better"] == "higher").all(), [axis]
     for name in others:
         if name != axis and rows[name].nunique(dropna=False) > 1:
-            before, after = (rows.groupby(x, dropna=False) for x in (chosen, [*chosen, name]))
-            if after.ngroups > before.ngroups or not is_rate:
+            # Failed runs count, or two settings that each fail at one count would seem one series.
+            tried = experiment.runs.groupby(chosen, dropna=False)[name].nunique()
+            measured = rows.groupby(chosen, dropna=False)[name].nunique(dropna=False)
+            if max(tried.max(), measured.max()) > 1 or not is_rate:
                 chosen.append(name)
     settings = ({key: row[key] for key in chosen[1:]} for row in display.rows(rows[chosen]))
     return [display.setting(each, experiment.units) for each in settings]
