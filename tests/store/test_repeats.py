@@ -69,6 +69,7 @@ def test_the_least_precise_device_decides():
     assert repeats.worst_precision(runs) > 0.1
     assert repeats.worst_precision([{"quiet": 100.0}] * 4) < 1e-12
     assert repeats.worst_precision([{"quiet": 100.0}] * 3) == math.inf
+    assert repeats.worst_precision([*runs, {}]) == math.inf
 
 
 def runs(*repeats):

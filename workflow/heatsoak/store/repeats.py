@@ -94,7 +94,8 @@ def _main_figure(outcome: Outcome) -> float | None:
 def worst_precision(repeats: Sequence[Mapping[object, float]]) -> float:
     """Given the `main_figures` of a point's repeats: that of the last one's least precise."""
     series = ([each[key] for each in repeats if key in each] for key in repeats[-1])
-    return max(map(precision, series), default=0.0)
+    # A repeat that lacks its figure must not end a series that has some.
+    return max(map(precision, series), default=math.inf if any(repeats) else 0.0)
 
 
 def precision(values: Sequence[float]) -> float:
