@@ -1,8 +1,9 @@
+import shutil
 from dataclasses import replace
 
 import pytest
 from support.commands import heatsoak
-from support.synthetic import Fleet, campaign_of, simple
+from support.synthetic import START, Fleet, campaign_of, simple
 
 from heatsoak.store.campaign import Campaign
 from heatsoak.store.outcomes import Figure, Outcome
@@ -161,9 +162,9 @@ def test_what_a_points_ratio_would_hide_is_said(tmp_path, change, status, said):
 
 
 def test_a_file_without_facts_differs_in_no_setting(tmp_path):
-    before, _ = pair(tmp_path, Fleet(nodes=1), Fleet(nodes=1))
+    before, after = pair(tmp_path, Fleet(nodes=1), Fleet(nodes=1))
     for name in ("runs", "measurements"):
-        export.save(getattr(gather(Campaign(before)), name), tmp_path, name)
+        export.save(getattr(gather(Campaign(after)), name), tmp_path, name)
     result = heatsoak("compare", before, tmp_path / "measurements.csv")
     assert (result.status, "Differs" in result.out) == (0, False)
 
@@ -199,6 +200,9 @@ def test_every_device_that_got_worse_is_named(tmp_path, hosts, slow):
         ("a,errors,5", "a,errors,0", 0, "it is no worse on a gpu0"),
         ("a,errors,0", "a,errors,0", 0, "it is no worse on a gpu0"),
         ("a,step_ms,5", "a,step_ms,0", 1, "no value above zero on a gpu0"),
+        ("a,latency,5", "a,latency,0", 1, "no value above zero on a gpu0"),
+        ("a,bw,0", "a,bw,0", 1, "no value above zero on a gpu0"),
+        ("a,bw,0 a,bw,10", "a,bw,5", 1, "Worse: bw on gpu0 (-50.0%)"),
         ("", "a,foreign_load,30", 1, "the second campaign ran under foreign load"),
         ("", "b,flops,0", 1, "no value above zero on b gpu0"),
         ("b,flops,50", "c,flops,50", 1, "the second campaign lacks it on b gpu0"),
@@ -284,3 +288,48 @@ def test_one_slow_host_is_named_where_no_device_is_shared(tmp_path, hosts, speed
     new.write_text(new.read_text().replace("\nn", "\nnew"))
     result = heatsoak("compare", sheet(tmp_path / "a.csv"), new)
     assert (result.status, "Worse: bw on new1 0 (-30.1%)." in result.out) == (status, bool(status))
+
+
+def test_new_hardware_beside_the_old_does_not_stand_in_for_a_missing_host(tmp_path):
+    for name, row in (("a.csv", "n2,0,flops,20,A100"), ("b.csv", "n3,0,flops,90,B200")):
+        (tmp_path / name).write_text(
+            f"host,device_id,metric,value,model\nn1,0,flops,50,H100\n{row}"
+        )
+    result = heatsoak("compare", tmp_path / "a.csv", tmp_path / "b.csv")
+    assert (result.status, "the second campaign lacks it on n2 0." in result.out) == (1, True)
+
+
+def test_a_copy_was_not_measured_again(tmp_path):
+    before = campaign_of(tmp_path / "a", [simple(started=START)]).folder
+    copy = heatsoak("compare", before, shutil.copytree(before, tmp_path / "b"))
+    assert (copy.status, "copies of the first one's runs" in copy.out) == (1, True)
+    itself = heatsoak("compare", before, before)
+    assert (itself.status, "compared with itself" in itself.out) == (0, True)
+
+
+def test_it_is_said_if_the_second_campaign_is_the_older(tmp_path):
+    old, new = (
+        gather(campaign_of(tmp_path / str(day), [simple(started=START.replace(day=day))]))
+        for day in (1, 2)
+    )
+    assert "is the older one" in str(compare(new, old, 0.02).findings())
+    assert compare(old, new, 0.02).findings() == []
+
+
+def test_a_kernel_that_names_a_whole_file_is_a_setting(tmp_path):
+    for name in ("triad", "copy"):
+        (tmp_path / name).write_text(f"host,device_id,metric,value,kernel\nn1,0,bw,50,{name}")
+    assert "kernel: triad -> copy" in heatsoak("compare", tmp_path / "triad", tmp_path / "copy").out
+
+
+def test_a_page_that_cannot_be_written_leaves_no_output(tmp_path):
+    a, b = files(tmp_path, "a,flops,50", "a,flops,50")
+    for command in ("compare", "history"):
+        assert heatsoak(command, a, b, "--format", "json", "--out", a / "page")[:2] == (2, "")
+
+
+@pytest.mark.parametrize(("errors", "status"), [(0, 0), (3, 1)])
+def test_errors_of_new_hardware_are_held_against_the_old(tmp_path, errors, status):
+    sides = files(tmp_path, "a,flops,50 a,errors,0", f"b,flops,50 b,errors,{errors}")
+    result = heatsoak("compare", *sides)
+    assert (result.status, "it got worse on b" in result.out) == (status, bool(status))

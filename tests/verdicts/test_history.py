@@ -16,7 +16,7 @@ from heatsoak.store.campaign import Campaign
 from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import export, pairs
 from heatsoak.tables.gather import gather
-from heatsoak.verdicts.history import snapshot
+from heatsoak.verdicts.history import campaigns, snapshot
 
 SLOW = {("nid002", 1): {"speed": 0.9, "power_limit": 500}}
 FIRST_RELEASE = Path(__file__).parents[1] / "stored/format-1"
@@ -154,10 +154,19 @@ def test_a_shift_of_the_whole_fleet_is_one_sentence_that_names_the_driver(tmp_pa
 
 
 def test_campaigns_of_the_first_release_open(tmp_path):
-    for name in "ab":
-        shutil.copytree(FIRST_RELEASE, tmp_path / name)
-    table = heatsoak("history", tmp_path, "--csv").table
-    assert "flops" in set(table[table.verdict == "same"].metric)
+    [found] = campaigns.read([shutil.copytree(FIRST_RELEASE, tmp_path / "a")])
+    assert found.results.query("metric == 'flops'")["median"].min() > 0
+
+
+def test_copied_runs_were_not_measured_again(tmp_path):
+    _, last = weeks(tmp_path, {}, {})
+    copy = Campaign(shutil.copytree(last, tmp_path / "w3"))
+    assert heatsoak("history", tmp_path).out.startswith("2 campaigns, w1 to w2.")
+    later = Week(seed=2)
+    copy.add(later.record(next(later.points())))
+    status, found = history(tmp_path)
+    assert (status, set(found.host), set(found.verdict)) == (1, {"nid002"}, {"not_measured"})
+    assert found.reason.str.contains("copies").all()
 
 
 def test_joined_measurements_give_what_the_folders_give(tmp_path):
@@ -306,8 +315,20 @@ def log_of(folder, **columns):
         ("week-{}".format, lambda rows: rows[::-1]),
         ("run 2026-03-{:02}".format, lambda rows: rows[::-1]),
         (lambda week: f"week-{(week + 46) % 52 + 1}", lambda rows: rows),
+        (lambda week: f"{2025 + week // 4}-w{week}", lambda rows: rows.sort_values("campaign")),
+        (
+            lambda week: f"{START + timedelta(7 * week):%d.%m.%Y}",
+            lambda x: x.sort_values("campaign"),
+        ),
     ],
-    ids=["as a shell sorts", "newest first", "dated names", "over the new year"],
+    ids=[
+        "as a shell sorts",
+        "newest first",
+        "dated names",
+        "over the new year",
+        "years",
+        "day first",
+    ],
 )
 def test_campaigns_without_a_date_go_by_their_names(tmp_path, name, order):
     rows, path = log_of(tmp_path, campaign=lambda week, _: name(week))
@@ -342,3 +363,48 @@ def test_a_host_with_work_of_its_own_stays_missing(tmp_path):
     rows.query("host == 'n1' or campaign < 8").to_csv(path, index=False)
     status, found = history(path)
     assert (status, list(found.host), list(found.verdict)) == (1, ["n0"], ["not_measured"])
+
+
+def test_one_wrong_clock_does_not_move_a_campaign(tmp_path):
+    rows, path = log_of(
+        tmp_path,
+        campaign=lambda week, _: f"w{week}",
+        started=lambda week, host: f"{1970 if (week, host) == (12, 1) else 2026}-03-{week:02}",
+    )
+    assert "w1 to w12" in heatsoak("history", saved(rows, path)).out
+
+
+def test_files_that_each_hold_several_checks_are_split_by_day(tmp_path):
+    rows, _ = log_of(tmp_path, date=lambda week, _: f"2026-03-{week:02}")
+    status, found = history(
+        saved(rows[:8], tmp_path / "a.csv"), saved(rows[8:], tmp_path / "b.csv")
+    )
+    assert (status, list(found.since)) == (1, ["2026-03-10"])
+
+
+def test_a_kernel_keeps_its_series_when_it_is_the_only_one_left(tmp_path):
+    rows, path = log_of(tmp_path, campaign=lambda week, _: week, kernel=lambda *_: "triad")
+    _, found = history(saved(pd.concat([rows[:18].assign(kernel="copy"), rows]), path))
+    assert list(found.query("verdict == 'worse'").point) == ["triad"]
+
+
+@pytest.mark.parametrize(
+    ("last", "verdict", "ratio"), [([0, 15, 15], "not_measured", ""), ([15, 25], "worse", "2.0")]
+)
+def test_a_value_is_the_median_of_repeats_that_all_took_time(tmp_path, last, verdict, ratio):
+    rows = pd.concat(table([[10, 10, 10, each]], "latency") for each in last)
+    [row] = history(saved(rows, tmp_path / "weeks.csv"))[1].itertuples()
+    assert (row.verdict, str(row.ratio)) == (verdict, ratio)
+
+
+def test_the_second_campaign_is_no_part_of_a_joined_history(tmp_path):
+    rows = table(noisy(2, 3, 0.002))
+    a, b = (saved(rows[rows.campaign == x], tmp_path / x) for x in ("w1", "w2"))
+    done = heatsoak("compare", a, b, "--history", saved(rows, tmp_path / "all.csv"))
+    assert (done.status, "results in three of its campaigns" in done.err) == (2, True)
+
+
+def test_a_second_slow_replacement_does_not_end_the_loss(tmp_path):
+    rows = table([[100, 50, 50]]).assign(device_id=[uuid("n0", n) for n in range(3)])
+    status, found = history(saved(rows, tmp_path / "weeks.csv"))
+    assert (status, found.verdict.iloc[0], found.since.iloc[0]) == (1, "worse", "w1")

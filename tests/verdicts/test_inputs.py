@@ -13,9 +13,8 @@ from heatsoak.config.acceptance import Accept
 from heatsoak.errors import HeatsoakError
 from heatsoak.tables import export
 from heatsoak.tables.gather import gather
-from heatsoak.verdicts import inputs
+from heatsoak.verdicts import inputs, metric_names
 from heatsoak.verdicts.accept.judge import judge
-from heatsoak.verdicts.csv import metric_names
 
 HEADER = "host,device_id,metric,value"
 VALUES = [1000.5, 1001.5, 999.5, 1002.25, 998.5, 900.5]
@@ -153,6 +152,11 @@ TWICE = {"values": (30, 60, 30, 60, 15, 60), "hosts": "aabbcc"}
         (with_column("gpu", "0 1 " * 3, [60] * 5 + [30], "aabbcc"), "device_id=gpu", {"c"}),
         (with_column("gpu_type", "H H H B A V", [50, 50, 50, 90, 20, 8]), "point=gpu_type", set()),
         (with_column("exit_code", "1 " * 6, [50] * 6), "ignore=exit_code", set()),
+        (with_column("exit_status", "1 " * 6, [50] * 6), "ignore=exit_status", set()),
+        (with_column("result", "poor " * 6, [50] * 6), "ignore=result", set()),
+        (with_column("note", "a b c d e GPU_FAILED", [50] * 6), "ignore=note", set()),
+        (with_column("xid", "0 0 0 0 0 79", [50] * 6), "ignore=xid", set()),
+        (with_column("campaign", "w1 w2 " * 3, [50] * 6, "aabbcc"), "ignore=campaign", set()),
         (with_column("valid", "false " * 6, [50] * 6), "ignore=valid", set()),
         (with_column("exit_code", "0 0 1 0 0 0", [50] * 6), "ignore=exit_code", set()),
     ],
@@ -290,6 +294,22 @@ def test_a_campaigns_own_table_needs_its_own_runs_beside_it(tmp_path):
         assert (result.status, "give the campaign's folder" in result.err) == (2, True)
 
 
+def test_a_campaigns_own_table_passes_nothing_that_it_does_not_show(tmp_path):
+    path = own_table(
+        tmp_path, Fleet(gpus=1, repeats=2, faults={("nid002", 0): {"throttle_reasons": 0x8}})
+    )
+    (tmp_path / "verdicts.csv").write_text(heatsoak("accept", tmp_path, "--csv").out)
+    result = heatsoak("accept", path)
+    assert (result.status, "says of nid002" in result.err) == (2, True)
+    pd.read_csv(path).query("host != 'nid004' or repeat == 1").to_csv(path, index=False)
+    assert list(heatsoak("accept", path, "--csv").table.verdict) == [*3 * ["pass"], "not_measured"]
+
+
+def test_joined_files_must_have_one_unit_in_their_headers(tmp_path):
+    result = accept(tmp_path, f"{HEADER} (ms)\nn1,0,time,9\n{HEADER} (s)\nn2,0,time,9")
+    assert (result.status, ":3: this header has another unit" in result.err) == (2, True)
+
+
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
     out = accept(tmp_path, CLEAN.replace("n5,gpu0", "=1+1,@SUM(A1)").replace("n4", "-1")).out
     assert "\n'=1+1,'@SUM(A1),flops,fail,-0." in out
@@ -328,6 +348,7 @@ def test_any_bytes_give_rows_or_a_message(tmp_path_factory, tail):
         ("unit", ["sgemm,{high},ms"], "fail"),
         ("unit", ["items,{low},1/s"], "fail"),
         ("unit", ["time,0,"], "not_measured"),
+        ("unit", ["flops,-1,"], "not_measured"),
         ("size", ["flops,{low},512", "flops,1000,8192"], "fail"),
         ("experiment", ["flops,{low},small", "flops,1000,large"], "fail"),
         ("status", ["flops,100,ok", "flops,100,{status}"], "fail"),
@@ -355,6 +376,7 @@ def test_a_bad_device_in_a_hand_made_file_does_not_pass(tmp_path, column, rows, 
         ("unit", ["time_steps,{low},1/s"], "fail"),
         ("unit", ["power_efficiency,{low},", "flops,100,"], "fail"),
         ("unit", ["wall_clock,{high},", "flops,100,"], "fail"),
+        ("unit", ["retransmits_per_s,{high},"], "fail"),
         ("unit", ["gpu_temp,{low},", "flops,100,"], "pass"),
         ("better", ["score,{high},{way}"], "fail"),
         ("case", ["flops,{low},a", "flops,1000,b"], "fail"),
@@ -378,6 +400,11 @@ def test_what_is_assumed_of_each_metric_is_said(tmp_path):
         "Taken as better when higher: flops.",
         "Taken as better when lower: time.",
     ]
+
+
+def test_a_copy_over_pcie_is_no_sensor_reading(tmp_path):
+    result = accept(tmp_path, f"{CLEAN}\nn0,gpu0,pcie_h2d,55")
+    assert (result.status, "--better pcie_h2d=lower" in result.err) == (2, True)
 
 
 def test_a_note_may_span_lines_and_a_clock_may_be_in_mhz(tmp_path):

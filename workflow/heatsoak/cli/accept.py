@@ -48,6 +48,7 @@ def command(
     from heatsoak.verdicts.accept import verdict_text
     from heatsoak.verdicts.accept.findings import Action
     from heatsoak.verdicts.accept.judge import judge
+    from heatsoak.verdicts.csv import campaign_table
     from heatsoak.verdicts.results import directions_taken
 
     printer = Printer(output, csv)
@@ -64,6 +65,8 @@ def command(
         notes += [*host_settings.mixed(tables.devices), *coverage.doubts(tables)]
         notes += coverage.still_measuring(tables)
     else:
+        if verdicts.accepted and "main" in tables.results:  # only a campaign's own table has it
+            campaign_table.check_pass(path, verdicts.devices)
         notes += directions_taken(tables.measurements)
     summary = verdict_text.counts(verdicts) or [verdict_text.nothing_judged(tables.runs)]
     summary += verdict_text.host_lists(verdicts).values()

@@ -65,10 +65,9 @@ def command(
         effect = share(min_effect or inputs.settings(b, "accept", Accept).min_effect)
     with parsing("--drift"):
         between_days = share(drift or DRIFT)
-    before, after = (inputs.load(path, better, column) for path in (a, b))
-    # The change under test must not count as drift.
-    past = campaigns.read(history, better, column) if history else []
-    past = [each for each in past if each.path.resolve() != b.resolve()]
+    before, itself = inputs.load(a, better, column), a.resolve() == b.resolve()
+    after = before if itself else inputs.load(b, better, column)
+    past = campaigns.without(after, campaigns.read(history, better, column)) if history else []
     found = compare(before, after, effect, between_days, series.drifts(past, effect, between_days))
     if history and not found.learned:
         raise HeatsoakError("--history: no compared device has results in three of its campaigns")
@@ -79,6 +78,7 @@ def command(
         if path.is_dir()
         for doubt in coverage.doubts(tables)
     ]
+    doubts += [f"{b} was compared with itself."] if itself else []
     assumed = [] if b.is_dir() else directions_taken(after.measurements)
 
     notes = [*terminal.notes(found), *doubts, *assumed]
@@ -90,13 +90,14 @@ def command(
         checked = list(entries.of_comparison(found))
         return Findings("compare", found.clean, found.headline(), checked, notes)
 
-    printer.data(lambda: found.points, findings)
-    printer.say([*(terminal.forest(found) if printer.for_people else ()), *notes, found.headline()])
-    if out:
+    last = [found.headline()]
+    if out:  # first, since an error must leave standard output empty
         from heatsoak.host import lock
         from heatsoak.report import forest
 
         with lock.turn(measuring=False):
             path = forest.write(found, f"{b.resolve().name} against {a.resolve().name}", out)
-        printer.say([f"Report: {path}"])
+        last.append(f"Report: {path}")
+    printer.data(lambda: found.points, findings)
+    printer.say([*(terminal.forest(found) if printer.for_people else ()), *notes, *last])
     raise typer.Exit(0 if found.clean else 1)

@@ -57,14 +57,13 @@ def command(
         effect = share(min_effect or stored.min_effect)
     found = trends.judge(given, effect, assumed)
 
-    printer.data(lambda: found.rows, lambda: text.findings(found))
-    if printer.for_people:
-        printer.say(text.lines(found))
-    printer.say([*found.events, found.headline()])
-    if out:
+    last = [*found.events, found.headline()]
+    if out:  # first, since an error must leave standard output empty
         from heatsoak.host import lock
         from heatsoak.report import history
 
         with lock.turn(measuring=False):
-            printer.say([f"Report: {history.write(found, out)}"])
+            last.append(f"Report: {history.write(found, out)}")
+    printer.data(lambda: found.rows, lambda: text.findings(found))
+    printer.say([*(text.lines(found) if printer.for_people else ()), *last])
     raise typer.Exit(0 if found.clean else 1)

@@ -6,7 +6,8 @@ import pandas as pd
 
 from heatsoak import units
 from heatsoak.tables import display
-from heatsoak.tables.frames import DEVICE
+from heatsoak.tables.frames import DEVICE, Tables
+from heatsoak.verdicts import metric_names
 
 NEVER_ZERO = ("time", "energy")
 
@@ -33,7 +34,19 @@ def judged(measurements: pd.DataFrame) -> "pd.Series[bool]":
 
 def never_zero(metric: str, unit: str, better: str) -> bool:
     """A rate or a time of zero is a run that did nothing, but no errors are good news."""
-    return better == "higher" or unit in units.SECONDS or metric in NEVER_ZERO
+    return better == "higher" or unit in units.SECONDS or metric_names.is_spent(metric, unit)
+
+
+def starts(tables: Tables) -> "pd.Series[pd.Timestamp]":
+    """When each run started, where that is known."""
+    stated = tables.runs.reindex(columns=["started"])["started"]
+    return pd.to_datetime(stated, format="ISO8601", utc=True, errors="coerce").dt.as_unit("ns")
+
+
+def date(times: "pd.Series[pd.Timestamp]") -> pd.Timestamp | None:
+    """That of a campaign: the middle run's, so that one wrong clock or retest does not move it."""
+    known = times.dropna().sort_values()
+    return known.iloc[len(known) // 2] if len(known) else None
 
 
 def is_uuid(ids: "pd.Series[str]") -> "pd.Series[bool]":

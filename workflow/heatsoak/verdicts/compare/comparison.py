@@ -16,6 +16,7 @@ from heatsoak.tables.frames import Tables, is_rebuilt, unit_key, without_program
 from heatsoak.verdicts.compare import repeats, significance
 from heatsoak.verdicts.compare.repeats import DeviceRepeats
 from heatsoak.verdicts.compare.unmatched import Unmatched, UnmatchedFinder
+from heatsoak.verdicts.results import date, starts
 
 WORST_FIRST: tuple[significance.Verdict, ...] = get_args(significance.Verdict)
 METHODS = (
@@ -94,6 +95,8 @@ class Comparison:
     """Whether the second campaign even tried any work of the first."""
     learned: Sequence[float] = ()
     """The drift of each compared result that a history gave one for."""
+    swapped: bool = False
+    """Whether the second campaign is the older one."""
 
     @property
     def clean(self) -> bool:
@@ -134,6 +137,8 @@ class Comparison:
 
     def remarks(self) -> Iterator[tuple[str, str]]:
         """Sentences that do not change the exit status."""
+        if self.swapped:
+            yield "note", "The second campaign is the older one, so a loss since then is 'better'."
         for point in self.matched:
             if point.suspect_devices and (point.verdict != "worse" or point.worse_devices):
                 who = listed(point.suspect_devices, most=6)
@@ -201,12 +206,15 @@ def compare(
     learned: Learned = MappingProxyType({}),
 ) -> Comparison:
     old, new = repeats.by_point(before, after)
-    pairs, finder = [], UnmatchedFinder(before.runs, after.runs, min_effect)
+    had, has = ({x.device for own in side.values() for x in own} for side in (old, new))
+    pairs, finder = [], UnmatchedFinder(before.runs, after.runs, min_effect, bool(had & has))
     unmatched = finder.failed_runs()
     comparable = bool(unmatched or old.keys() & new.keys())
     for key in dict.fromkeys([*new, *old]):
         a, b = old.get(key, []), new.get(key, [])
-        own = list(_pairs(_groups(a), _groups(b)))
+        # An earlier run that did nothing is left out. A later one is a finding.
+        usable = (x for x in a if (x.highest if x.never_zero else x.lowest) > 0)
+        own = list(_pairs(_groups(usable), _groups(x for x in b if x.lowest > 0)))
         pairs += own
         unmatched += finder.left_out(a, b, {x.device for was, now in own for x in (*was, *now)})
     past = [
@@ -219,14 +227,15 @@ def compare(
     unmatched.sort(key=lambda each: not each.finding)
     settings = host_settings.differences(before.devices, after.devices)
     known = [each.own for own in past for each in own if each]
-    return Comparison(points, unmatched, settings, min_effect, comparable, known)
+    first, second = (date(starts(each)) for each in (before, after))
+    swapped = bool(first and second and second < first)
+    return Comparison(points, unmatched, settings, min_effect, comparable, known, swapped)
 
 
 def _groups(results: Iterable[DeviceRepeats]) -> list[_Group]:
     groups = defaultdict(list)
     for result in results:
-        if result.lowest > 0:
-            groups[result.case, result.model].append(result)
+        groups[result.case, result.model].append(result)
     return list(groups.values())
 
 

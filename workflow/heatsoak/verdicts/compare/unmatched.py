@@ -10,7 +10,6 @@ import pandas as pd
 from heatsoak.tables import display
 from heatsoak.tables.frames import asked
 from heatsoak.verdicts.compare.repeats import DeviceRepeats
-from heatsoak.verdicts.results import never_zero
 
 
 class Unmatched(NamedTuple):
@@ -31,6 +30,7 @@ class _Reason(Enum):
     BLANK = "the second campaign has no value above zero on {}", True
     LOADED_BEFORE = "the first campaign ran under foreign load on {}; measure it again", True
     LOADED_AFTER = "the second campaign ran under foreign load on {}; measure it again", True
+    COPIED = "the second campaign has copies of the first one's runs on {}; measure it again", True
     WORSE = "it got worse on {}; there is no ratio, because a value is zero or less", True
     NO_RATIO = "it is no worse on {}; there is no ratio, because a value is zero or less", False
     NEW = "the first campaign lacks it on {}", False
@@ -38,9 +38,11 @@ class _Reason(Enum):
 
 
 class UnmatchedFinder:
-    def __init__(self, before: pd.DataFrame, after: pd.DataFrame, min_effect: float) -> None:
-        """From the two `runs` tables."""
-        self._min_effect = min_effect
+    def __init__(
+        self, before: pd.DataFrame, after: pd.DataFrame, min_effect: float, overlap: bool
+    ) -> None:
+        """From the two `runs` tables. `overlap` says whether any device is in both."""
+        self._min_effect, self._overlap = min_effect, overlap
         self._failed = _no_longer_made(before, after)
         self._failed_on = _hosts_and_cases(self._failed)
         # A point's id holds its node's name, unless its target leaves the choice to Slurm.
@@ -85,31 +87,41 @@ class UnmatchedFinder:
         compared: Collection[tuple[str, str]],
     ) -> Iterator[tuple[DeviceRepeats, _Reason]]:
         measured = {each.device: each for each in old if each.repeats or each.foreign_load}
+        # On other hardware, a count such as that of errors is held against the highest before.
+        highest = None
+        if not self._overlap and any(x.lowest <= 0 and not x.never_zero for x in old):
+            highest = max((x for x in old if x.repeats), key=lambda each: each.highest)
         for now in new:
-            was = measured.get(now.device)
+            was = measured.get(now.device, highest)
             if now.device not in compared or not now.lowest > 0 or (was and was.foreign_load):
                 yield now, self._why(was, now) if measured else _Reason.NEW
         present = {each.device for each in new}
+        hosts = {each.host for each in new}
         for device, was in measured.items():
-            if device not in present and device not in compared:
-                moved = was.point in self._ran and (was.point, was.host) not in self._ran_on
+            if device in present or (highest and new):
+                continue
+            moved = was.point in self._ran and (was.point, was.host) not in self._ran_on
+            if device not in compared:
                 yield was, _Reason.ELSEWHERE if moved and compared else _Reason.GONE
+            elif self._overlap and not moved and was.host not in hosts:
+                yield was, _Reason.GONE  # other hardware was compared with it, but it is missing
 
     def _why(self, was: DeviceRepeats | None, now: DeviceRepeats) -> _Reason:
         if now.foreign_load:
             return _Reason.LOADED_AFTER
-        positive = never_zero(now.metric, now.unit, now.better)
+        if now.copied:
+            return _Reason.COPIED
+        if now.never_zero and now.lowest <= 0:
+            return _Reason.BLANK
         if was is None:
-            return _Reason.BLANK if positive and now.lowest <= 0 else _Reason.NEW
+            return _Reason.NEW
         if was.foreign_load:
             return _Reason.LOADED_BEFORE
-        if not now.repeats or (positive and was.lowest > 0):
+        if not now.repeats:
             return _Reason.BLANK
-        if now.better == "higher":
-            loss, beyond = was.mean - now.mean, now.lowest < was.lowest
-        else:
-            loss, beyond = now.mean - was.mean, now.highest > was.highest
-        worse = beyond and loss > self._min_effect * abs(was.mean)
+        if now.never_zero:  # the first campaign's runs did nothing
+            return _Reason.NEW
+        worse = now.highest > was.highest and now.mean - was.mean > self._min_effect * abs(was.mean)
         return _Reason.WORSE if worse else _Reason.NO_RATIO
 
 

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 
 import pandas as pd
 
 from heatsoak.errors import HeatsoakError
 from heatsoak.store.outcomes import kind_of
-from heatsoak.tables import telemetry
+from heatsoak.tables import display, telemetry
 from heatsoak.tables.frames import DEVICE, Tables
 from heatsoak.verdicts.csv import reader
 
@@ -44,6 +45,9 @@ def tables(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:
     runs["tests_hardware"] |= "tests_hardware" not in file.cells  # the first release lacks it
     if not (runs[_RUN].reindex(rows["run"]).to_numpy() == rows[_RUN].to_numpy()).all():
         raise no_runs
+    # A point may have been left out on purpose, but not a part of its runs.
+    cut = (runs["status"] == "ok") & runs["case"].isin(rows["case"]) & ~runs.index.isin(rows["run"])
+    runs.loc[cut, ["status", "reason"]] = "not_measured", f"{file.path.name} lacks its rows"
     log.warning("%s holds no errors or sensor readings; the campaign's folder does.", file.path)
     readings = runs[[*_RUN, "point", "kind", "label", "foreign_load"]]
     names = file.cells.columns.tolist()
@@ -53,3 +57,15 @@ def tables(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:
         readings.reindex(columns=list(dict.fromkeys([*readings, *telemetry.COLUMNS]))),
         axes=names[names.index("size") + 1 : names.index("repeat")],
     )
+
+
+def check_pass(path: Path, accepted: pd.DataFrame) -> None:
+    """Refuse to pass a device in which the whole campaign showed a fault."""
+    if not (stored := path.with_name("verdicts.csv")).is_file():
+        return
+    rows = reader.read(stored, [*DEVICE, "verdict", "reason"]).cells.merge(accepted[DEVICE])
+    for row in display.rows(rows[rows["verdict"].isin(["fail", "not_measured", "inconclusive"])]):
+        raise HeatsoakError(
+            f"{path} does not show what {stored.name} beside it says of {row['host']} "
+            f"{row['device_id']}: {row['reason']}. Give the campaign's folder"
+        )

@@ -9,7 +9,8 @@ import pandas as pd
 from heatsoak.errors import HeatsoakError, suggest
 from heatsoak.tables import display, telemetry
 from heatsoak.tables.frames import DEVICE
-from heatsoak.verdicts.csv import metric_names, reader
+from heatsoak.verdicts import metric_names
+from heatsoak.verdicts.csv import reader
 
 Roles = dict[str, list[str]]
 """The names of the file's columns that have each role."""
@@ -27,10 +28,19 @@ _REMARK = re.compile(
     r"|notes?|comments?|remarks?"
 )
 _SUCCESS_NAME = (
-    r"(.*_)?(ok|pass|passed|success|valid|correct|verified|status|result|verdict|outcome)"
+    r"(.*_)?(ok|pass|passed|success|valid|correct|verified|status|result|verdict|outcome"
+    r"|health)"
 )
-_FAILURE_NAME = r"(.*_)?(failed|errors?|rc|(exit|return)_?code)"
-_FAILURE = r"(?i)(fail|error|timeout|timed.out|crash|abort|cancel|skip|wrong|invalid|not.meas).*"
+_FAILURE_NAME = (
+    r"(.*_)?(failed|failures|faults|mismatches|errors?(_count)?|xid|(un)?corrected|rc"
+    r"|(exit|return|error)_?(code|status))"
+)
+_FAILURE = (
+    r"(?is)(fail|error|timeout|timed.out|crash|abort|cancel|skip|wrong|invalid|not.(meas|ok|pass)"
+    r"|out.of.memory|killed).*|.*[\W_](?<!\b0 )(?<!no )(failed|fail$).*|bad|nok|faulty|dead|oom"
+)
+SUCCESS = ("ok", "pass", "passed", "success", "done", "completed")
+_ALSO_SUCCESS = ("", "1", "true", "yes", "y", "good", "healthy", "valid", "correct", "successful")
 
 
 def roles(options: Iterable[str], further: Iterable[str] = ()) -> Roles:
@@ -89,9 +99,12 @@ def check_unused(file: reader.CsvFile, used: Roles, rows: pd.DataFrame) -> None:
         if len(levels) == 1 or _REMARK.fullmatch(name) or metric_names.is_sensor(name):
             continue
         own = rows.assign(level=file.cells[name][rows["line"]].to_numpy())
+        if name == "campaign" and _varies_on_a_device(own):
+            raise HeatsoakError(
+                f"{file.path} holds several campaigns; give it to `heatsoak history`, {ignore}"
+            )
         if _PLACE.fullmatch(name) or _DEVICE.fullmatch(name):
-            results = own[~own["uuid"]].groupby([*DEVICE, "case", "metric"])
-            if (results["level"].nunique() > 1).any():
+            if _varies_on_a_device(own[~own["uuid"]]):
                 raise HeatsoakError(
                     f"{file.path}: rows of one device differ in {name}, so they may be several "
                     f"devices; add --column host={option} or --column device_id={option}, {ignore}"
@@ -106,14 +119,18 @@ def check_unused(file: reader.CsvFile, used: Roles, rows: pd.DataFrame) -> None:
             )
 
 
+def _varies_on_a_device(rows: pd.DataFrame) -> bool:
+    return bool((rows.groupby([*DEVICE, "case", "metric"])["level"].nunique() > 1).any())
+
+
 def _may_be_a_failure(name: str, levels: "pd.Series[str]") -> "pd.Series[bool]":
     """For each distinct value of a column."""
     no = levels.str.lower().isin(["0", "false", "no"])
     if re.fullmatch(_FAILURE_NAME, name):
-        return ~no & ~levels.str.lower().isin(["", "none"])
+        return ~no & ~levels.str.lower().isin(["0.0", *reader.BLANK])
     failed = levels.str.fullmatch(_FAILURE)
     if re.fullmatch(_SUCCESS_NAME, name) and not failed.any():
-        return no | (levels != levels.iloc[0])
+        return ~levels.str.lower().isin([*SUCCESS, *_ALSO_SUCCESS]) | (levels != levels.iloc[0])
     return failed
 
 

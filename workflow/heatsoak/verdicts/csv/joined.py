@@ -11,6 +11,7 @@ import pandas as pd
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE, Tables
 from heatsoak.verdicts.csv import campaign_table, columns, pair_rows, reader, user_table
+from heatsoak.verdicts.results import date
 
 log = logging.getLogger(__name__)
 _DATES = ("started", "date", "timestamp")
@@ -27,7 +28,10 @@ class Part(NamedTuple):
 def campaigns(
     path: Path, roles: columns.Roles, directions: Mapping[str, str], alone: bool
 ) -> Iterator[Part]:
-    """Without a column for them, a file is one campaign; or one for each day, if it is `alone`."""
+    """Without a column for them, a file is one campaign; or one for each day.
+
+    That is if it is `alone`, or has most results on several days.
+    """
     file = reader.read(path, columns.required(roles))
     free = set(file.cells).difference(*roles.values()).union(roles.get("campaign", []))
     named = roles.get("campaign") or [name for name in ["campaign"] if name in free]
@@ -35,7 +39,7 @@ def campaigns(
     dates = _dates(file, dated[0]) if dated else None
     if named:
         names = file.cells[named].agg("-".join, axis=1) if named[1:] else file.cells[named[0]]
-    elif alone and dates is not None:
+    elif dates is not None and (alone or _recurs(file, roles, _days(dates))):
         names = _days(dates)
     else:
         own = path.absolute()
@@ -48,6 +52,10 @@ def campaigns(
     if campaign_table.is_one(file) and not whole:
         log.warning("%s does not say which runs failed or were disturbed; folders do.", path)
     roles = {role: own for role, own in roles.items() if role not in columns.WHEN}
+    # What names the work in one campaign also does so in one that has only a single value of it.
+    for column in user_table.MAY_NAME_THE_FILE:
+        if column in free - {*roles} and file.cells[column].groupby(names).nunique().max() > 1:
+            roles["point"] = [*roles.get("point", []), column]
     for name, cells in file.cells.groupby(names, sort=False):
         part = replace(file, cells=cells)
         if not campaign_table.is_one(file):
@@ -55,8 +63,8 @@ def campaigns(
             tables = user_table.tables(part, roles | {"ignore": ignored}, directions)
         else:
             tables = (campaign_table.tables if whole else _without_runs)(part, directions)
-        started = dates[cells.index].min() if dates is not None else None
-        yield Part(str(name), started if pd.notna(started) else None, pair_rows.separated(tables))
+        started = date(dates[cells.index]) if dates is not None else None
+        yield Part(str(name), started, pair_rows.separated(tables))
 
 
 def _dates(file: reader.CsvFile, name: str) -> "pd.Series[pd.Timestamp]":
@@ -80,6 +88,12 @@ def _days(dates: "pd.Series[pd.Timestamp]") -> "pd.Series[str]":
     whole = times.groupby(session).transform("last") - began < pd.Timedelta(days=1)
     days = began.where(whole, times).dt.strftime("%Y-%m-%d")
     return dates.map(days.set_axis(times)).fillna("")
+
+
+def _recurs(file: reader.CsvFile, roles: columns.Roles, days: "pd.Series[str]") -> bool:
+    known = columns.complete(roles, file)
+    result = [x for role in [*DEVICE, "metric", *columns.POINT] for x in known.get(role, [])]
+    return bool((days.groupby([file.cells[x] for x in result]).nunique() > 1).mean() > 0.5)
 
 
 def _without_runs(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:

@@ -17,12 +17,13 @@ import pandas as pd
 from heatsoak.errors import HeatsoakError
 from heatsoak.store.text import read_text
 from heatsoak.tables import display
+from heatsoak.verdicts.metric_names import unit_in
 
 log = logging.getLogger(__name__)
 MAX_BYTES = 2**29
 _SEPARATORS = ",;\t|"
 _BATCH = 50_000  # rows held as lists at once, since lists take ten times the memory of a frame
-_BLANK = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf"}
+BLANK = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class CsvFile:
     def numbers(self, name: str) -> "pd.Series[float]":
         """A column, read with the one decimal mark that fits all its cells. A blank cell is NaN."""
         cells = self.cells[name]
-        texts = cells[~cells.str.lower().isin(_BLANK)].str.replace("\u2212", "-")
+        texts = cells[~cells.str.lower().isin(BLANK)].str.replace("\u2212", "-")
         point, comma = _numbers(texts, ".", ","), _numbers(texts, ",", ".")
         best = min(point, comma, key=lambda numbers: numbers.isna().sum())
         if best.isna().any():
@@ -100,7 +101,7 @@ def read(path: Path, required: Sequence[str]) -> CsvFile:
     header = [key(title) for title in titles]
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise HeatsoakError(f"{path}:{start}: two columns are named {twice[0]}")
-    rows, parts = _rows(lines, path, start, separator, header), []
+    rows, parts = _rows(lines, path, start, separator, titles), []
     while batch := dict(islice(rows, _BATCH)):
         parts.append(pd.DataFrame(list(batch.values()), list(batch), header, dtype=str))
     if not parts:
@@ -112,11 +113,11 @@ def read(path: Path, required: Sequence[str]) -> CsvFile:
 
 
 def _rows(
-    lines: io.StringIO, path: Path, start: int, separator: str, header: list[str]
+    lines: io.StringIO, path: Path, start: int, separator: str, titles: list[str]
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row of measurements with its line number, and with as many cells as the header has."""
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), start + 1
-    width, cached_key = len(header), cache(key)
+    header, width, cached_key = [*map(key, titles)], len(titles), cache(key)
     try:
         for row in reader:
             cells, end = [*map(str.strip, row)], start + reader.line_num
@@ -142,6 +143,8 @@ def _rows(
                 # Files that were joined repeat the header.
                 if cached_key(cells[0]) != header[0] or [*map(key, cells)] != header:
                     yield line, cells
+                elif [*map(unit_in, cells)] != [unit_in(title.strip()) for title in titles]:
+                    raise csv.Error("this header has another unit than the first; use the same")
             line = end + 1
     except csv.Error as error:
         raise HeatsoakError(f"{path}:{line}: {error}") from error

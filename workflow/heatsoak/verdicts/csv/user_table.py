@@ -13,13 +13,14 @@ from heatsoak.tables import display, telemetry
 from heatsoak.tables.frames import DEVICE, Tables, unit_key
 from heatsoak.tables.run_table import device_names
 from heatsoak.units import SECONDS
-from heatsoak.verdicts.csv import columns, metric_names
+from heatsoak.verdicts import metric_names
+from heatsoak.verdicts.csv import columns
 from heatsoak.verdicts.csv.reader import CsvFile, key
 from heatsoak.verdicts.results import is_uuid
 
 log = logging.getLogger(__name__)
 _STATUSES = {
-    "ok": ("", "ok", "pass", "passed", "success", "done", "completed"),
+    "ok": ("", *columns.SUCCESS),
     "failed": ("fail", "failed", "failure", "error"),
     "not_measured": ("not_measured", "not measured", "skip", "skipped"),
 }
@@ -27,6 +28,8 @@ _DIRECTIONS = {"higher": ("higher", "high"), "lower": ("lower", "low"), "none": 
 _REASONS = {"failed": "the file says that it failed", "not_measured": "the file lists no result"}
 _KIND = r"^(cpu|node)[-_: ]?\d*$"  # all other ids, such as gpu0, 3 or a UUID, are of one kind
 _MOST_MISSING = 1_000_000
+MAY_NAME_THE_FILE = ("experiment", "kernel")
+"""With a single value, such as `before` or Linux's version, these keep no two files apart."""
 
 
 def tables(file: CsvFile, given: columns.Roles, directions: Mapping[str, str]) -> Tables:
@@ -52,7 +55,10 @@ def tables(file: CsvFile, given: columns.Roles, directions: Mapping[str, str]) -
     load = load.fillna(load.groupby([rows[x] for x in (*DEVICE, "case")]).transform("min"))
     # Each row is a run of its own, so that none is taken for a copy of another.
     sensors = rows.assign(repeat=rows.index).join(readings)
-    return Tables(runs=rows.assign(foreign_load=load), results=rows, telemetry=sensors)
+    whole = [x for x in MAY_NAME_THE_FILE if rows[x].nunique() == 1 and rows[x].iloc[0]]
+    facts = rows.drop_duplicates("host").assign(device_id="node")[[*DEVICE, *whole]]
+    devices = facts.melt(DEVICE, var_name="key")  # so that a comparison says if they differ
+    return Tables(rows.assign(foreign_load=load), rows, sensors, devices=devices)
 
 
 def _rows(file: CsvFile, roles: columns.Roles) -> pd.DataFrame:
@@ -85,8 +91,7 @@ def _rows(file: CsvFile, roles: columns.Roles) -> pd.DataFrame:
 
 def _labels(rows: pd.DataFrame, points: "list[pd.Series[str]]") -> "pd.Series[str]":
     """What was measured, such as 'bits 64, size 512'. Only rows that agree in it are compared."""
-    # With a single value, these two may name the whole file, and must not keep two files apart.
-    varied = [name for name in ("experiment", "kernel") if rows[name].nunique() > 1]
+    varied = [name for name in MAY_NAME_THE_FILE if rows[name].nunique() > 1]
     named = [rows[name] for name in ("case", *varied, "workload", "size", "dtype")]
     label = pd.Series("", rows.index)
     for axis in [*points, *named]:
@@ -101,7 +106,7 @@ def _with_directions(
     """Set `unit`, `better` and `judged`. What one row of a result states holds for all of them."""
     rows = rows.assign(title=rows["metric"], metric=rows["metric"].str.lower())
     rows = rows.assign(unit=_agreed(file, rows, "unit"), better=_agreed(file, rows, "better"))
-    keys, found = ["metric", "unit", "better"], []
+    keys, found, rates = ["metric", "unit", "better"], [], []
     firsts = rows.drop_duplicates(keys)
     for title, unit, better, line in display.tuples(firsts, ["title", "unit", "better", "line"]):
         stated = directions.get(key(title)) or better
@@ -113,11 +118,14 @@ def _with_directions(
         if not way and not (sensors_unjudged and metric_names.is_sensor(title)):
             raise file.error(line, _ask_for_direction(title))
         found.append((unit, "" if way == "none" else way))
+        if metric_names.direction(title, unit) == "higher":
+            rates.append(title.lower())
     if not any(way for _, way in found):
         raise file.error(rows["line"][0], _ask_for_direction(rows["title"][0]))
     for unknown in directions.keys() - set(map(key, firsts["title"])):
         log.warning("--better names %s, which is not a metric of %s.", unknown, file.path)
     rows[["unit", "better"]] = np.array(found)[rows.groupby(keys, sort=False).ngroup()]
+    rows.loc[rows["metric"].isin(rates) & (rows["value"] < 0), "value"] = np.nan  # -1 for none
     return rows.assign(judged=rows["better"] != "").drop(columns="title")
 
 

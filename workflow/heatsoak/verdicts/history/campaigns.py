@@ -13,6 +13,8 @@ import pandas as pd
 
 from heatsoak.errors import HeatsoakError
 from heatsoak.tables import display, workers
+from heatsoak.tables.frames import Tables
+from heatsoak.verdicts.compare import repeats
 from heatsoak.verdicts.csv import columns, joined
 from heatsoak.verdicts.history.snapshot import Folder, Snapshot, of_tables
 
@@ -45,40 +47,66 @@ def read(
     return _in_order(_named_once(found))
 
 
+def without(tables: Tables, found: list[Snapshot]) -> list[Snapshot]:
+    """All but the campaign that these tables are of, under whatever name."""
+    own = repeats.figures(repeats.reduced(tables))
+    return [each for each in found if repeats.figures(each.results) != own]
+
+
 def _in_order(found: list[Snapshot]) -> list[Snapshot]:
-    dates = [x.started or _date_in(x.name) for x in found]
+    named = _dates_in([x.name for x in found])
+    # Without a result, `started` is the time of a file, which copying changes.
+    dates = [
+        (x.started or date) if len(x.results) else (date or x.started)
+        for x, date in zip(found, named, strict=True)
+    ]
     known = [date for date in dates if date]
     if len(known) == len(found):
-        return [x for _, x in sorted(zip(known, found, strict=True), key=itemgetter(0))]
+        return _sorted(found, known)
     undated = display.listing([x.name for x, date in zip(found, dates, strict=True) if not date])
     if known != sorted(known):
         raise HeatsoakError(
             f"there is no date in {undated}, and the other campaigns are not in the order of "
             "theirs; add the date, or give the oldest first"
         )
-    by_number = not known and _numbered_out_of_order([x.name for x in found])
-    order = "of their numbers" if by_number else "given"
+    numbers = [] if known else _numbers_to_sort_by([x.name for x in found])
+    order = "of their numbers" if numbers else "given"
     log.warning("Taken in the order %s, as there is no date in %s.", order, undated)
-    return sorted(found, key=lambda x: display.natural(x.name)) if by_number else found
+    return _sorted(found, numbers) if numbers else found
 
 
-def _date_in(name: str) -> pd.Timestamp | None:
-    dated = re.search(r"\d{4}-\d\d-\d\d", name)
-    date = pd.to_datetime(dated[0], utc=True, errors="coerce") if dated else pd.NaT
-    return date if pd.notna(date) else None
+def _sorted(found: list[Snapshot], keys: Sequence[object]) -> list[Snapshot]:
+    return [x for _, x in sorted(zip(keys, found, strict=True), key=itemgetter(0))]
 
 
-def _numbered_out_of_order(names: list[str]) -> bool:
-    """Whether they differ in one number, and nobody chose their order.
+def _dates_in(names: list[str]) -> list[pd.Timestamp | None]:
+    """With the year last, only if all names fit just one order of day and month."""
+    texts = pd.Series(names).str.replace(r"[._]", "-", regex=True)
+
+    def read(pattern: str, form: str) -> "pd.Series[pd.Timestamp]":
+        found = texts.str.extract(rf"(?<!\d)({pattern})(?!\d)")[0]
+        return pd.to_datetime(found, format=form, utc=True, errors="coerce")
+
+    year_last = (read(r"\d\d?-\d\d?-\d{4}", form) for form in ("%d-%m-%Y", "%m-%d-%Y"))
+    fitting = [each for each in year_last if each.notna().all()]
+    dates = fitting[0] if len(fitting) == 1 else read(r"\d{4}-\d\d-\d\d", "%Y-%m-%d")
+    return [date if pd.notna(date) else None for date in dates]
+
+
+def _numbers_to_sort_by(names: list[str]) -> list[tuple[int, ...]]:
+    """Empty unless they differ in one number, or also in a year, and nobody chose their order.
 
     A shell puts week-10 before week-2. But one step back may be meant, as from week 52 to week 1.
     """
     parts = zip_longest(*(re.split(r"(\d+)", name) for name in names), fillvalue="")
     differing = [each for each in parts if len(set(each)) > 1]
-    if len(differing) != 1 or not all(map(str.isdecimal, differing[0])):
-        return False
-    steps_back = sum(int(a) > int(b) for a, b in pairwise(differing[0]))
-    return steps_back > (0 if names == sorted(names) else 1)
+    years = [each for each in differing if all(re.fullmatch(r"20\d\d", x) for x in each)]
+    others = [each for each in differing if each not in years]
+    if len(others) > 1 or not all(map(str.isdecimal, chain(*others))):
+        return []
+    numbers = [tuple(map(int, own)) for own in zip(*years, *others, strict=True)]
+    steps_back = sum(a > b for a, b in pairwise(numbers))
+    return numbers if steps_back > (0 if names == sorted(names) else 1) else []
 
 
 def _limit(count: int) -> None:
@@ -104,7 +132,11 @@ def _named_once(found: list[Snapshot]) -> list[Snapshot]:
     """Drop a campaign that came twice. Tell others of one name apart by their paths."""
     unique: dict[tuple[object, ...], Snapshot] = {}
     for each in found:
-        unique.setdefault((each.name, each.started, *each.results["mean"].dropna().round(9)), each)
+        # Only the times of the runs show that a campaign under another name is a copy.
+        name = "" if each.results["started"].notna().any() else each.name
+        first = unique.setdefault((name, each.started, repeats.figures(each.results)), each)
+        if first.name != each.name:
+            log.warning("Left out %s, which is a copy of %s.", each.name, first.name)
     uses = Counter(each.name for each in unique.values())
     return [
         replace(x, name=f"{x.name} ({x.path})") if uses[x.name] > 1 else x for x in unique.values()

@@ -1,12 +1,11 @@
 """Each device's results of the same work through the campaigns, and the course that they take."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from heatsoak.tables import display
 from heatsoak.tables.frames import without_program
 from heatsoak.verdicts.compare import comparison, repeats
 from heatsoak.verdicts.compare.comparison import Learned, LearnedDrift
@@ -15,7 +14,6 @@ from heatsoak.verdicts.compare.significance import Array, Indices
 from heatsoak.verdicts.history import changes
 from heatsoak.verdicts.history.changes import Course
 from heatsoak.verdicts.history.snapshot import Snapshot
-from heatsoak.verdicts.results import never_zero
 
 
 class Series(NamedTuple):
@@ -35,8 +33,7 @@ class Series(NamedTuple):
 
 def all_results(snapshots: Sequence[Snapshot]) -> pd.DataFrame:
     """One table, in which `campaign` counts the snapshots and `work` says what is compared."""
-    parts = repeats.with_devices([each.results for each in snapshots])
-    rows = pd.concat((x.assign(campaign=at) for at, x in enumerate(parts)), ignore_index=True)
+    rows = repeats.joined([each.results for each in snapshots])
     work = rows["case"].map({case: without_program(case) for case in rows["case"].unique()})
     # A rebuilt program continues its series, unless one campaign ran several builds.
     twice = rows.assign(work=work).duplicated(["work", "metric", "device", "campaign"])
@@ -50,12 +47,15 @@ def of(rows: pd.DataFrame, count: int, min_effect: float, drift: float) -> list[
     places = np.full((number.max(initial=-1) + 1, count), -1)
     places[number, rows["campaign"].to_numpy(int)] = np.arange(len(rows))
     last = rows.take(places.max(axis=1)).reset_index(drop=True)
-    medians = np.exp(rows["log_median"]).where(rows["lowest"] > 0, rows["mean"])
-    values = np.append(medians.to_numpy(float), np.nan)[places]
-    newest = list(_typed(last))
-    for each, own in zip(newest, values, strict=True):
-        if never_zero(each.metric, each.unit, each.better):
-            own[own <= 0] = np.nan
+
+    def by_campaign(column: "pd.Series[float]") -> Array:
+        return np.append(column.to_numpy(float), np.nan)[places]
+
+    # A median would hide the errors of a single repeat.
+    values = by_campaign(rows["median"].where(rows["lowest"] > 0, rows["mean"]))
+    newest = list(repeats.typed(last))
+    positive = np.array([x.never_zero for x in newest], bool)
+    values[positive[:, None] & (by_campaign(rows["lowest"]) <= 0)] = np.nan
 
     courses: dict[int, Course] = {}
     with_zeros = (values <= 0).any(axis=1)
@@ -64,7 +64,7 @@ def of(rows: pd.DataFrame, count: int, min_effect: float, drift: float) -> list[
     usable = last[np.isfinite(values).any(axis=1) & ~with_zeros]
     groups = [own.index for _, own in usable.groupby(["work", "metric", "model"], sort=False)]
     noise = rows["log_squares"] / (rows["repeats"] * (rows["repeats"] - 1)).where(lambda x: x > 0)
-    noises = np.append(noise.to_numpy(float), np.nan)[places]
+    noises = by_campaign(noise)
     likes = [
         changes.Like(
             np.log(values[own]),
@@ -82,14 +82,10 @@ def of(rows: pd.DataFrame, count: int, min_effect: float, drift: float) -> list[
     ]
 
 
-def _typed(rows: pd.DataFrame) -> Iterator[DeviceRepeats]:
-    return map(DeviceRepeats._make, display.tuples(rows, DeviceRepeats._fields))
-
-
 def _check_units(rows: pd.DataFrame) -> None:
     kinds = rows.drop_duplicates(["work", "metric", "unit", "better"])
     earlier: dict[tuple[str, str], list[DeviceRepeats]] = {}
-    for work, each in zip(kinds["work"], _typed(kinds), strict=True):
+    for work, each in zip(kinds["work"], repeats.typed(kinds), strict=True):
         for was in (own := earlier.setdefault((work, each.metric), [])):
             comparison.check_alike(was, each)
         own.append(each)

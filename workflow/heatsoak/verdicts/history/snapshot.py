@@ -19,7 +19,7 @@ from heatsoak.tables import cache, host_settings
 from heatsoak.tables.frames import DEVICE, Tables
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts.compare import repeats
-from heatsoak.verdicts.results import with_ids
+from heatsoak.verdicts.results import date, starts, with_ids
 
 _SUFFIX = ".history"
 _TABLES = ("results", "lost", "placed", "devices")
@@ -75,8 +75,8 @@ class Folder:
     def read(self) -> Snapshot:
         tables = gather(campaign := Campaign(self.path))
         # A week in which no job ever ran has the date of its plan, so that it is noticed.
-        first = min(tables.runs["started"].dropna(), default=self._planned_ns)
-        started = pd.Timestamp(first, tz="UTC") if first else None
+        planned = pd.Timestamp(self._planned_ns, tz="UTC") if self._planned_ns else None
+        started = date(starts(tables)) or planned
         found = of_tables(self._name, self.path, started, tables)
         if not tables.awaited:  # a job may end while no record changes
             with suppress(OSError):  # the campaign may be read-only

@@ -162,17 +162,18 @@ class _Judge:
 
     def _against_forerunner(self, trend: Trend, own: Series, value: float) -> Trend:
         """Two sound GPUs may differ, so only a large loss counts."""
-        old = self._forerunners.get((own.work, own.newest.metric, own.newest.device))
-        if not (old and old.course and old.course.after > 0 and value > 0):
-            return trend
-        was = old.course.before if old.course.verdict == "worse" else old.course.after
-        ratio = value / was if own.newest.better == "higher" else was / value
-        if ratio >= 1 - max(LEAST_UNPAIRED_LOSS, self._min_effect):
-            return trend
-        return _changed(trend, Verdict.WORSE, was, value)._replace(
-            since=self._name(self._gpus.successors[old.newest.device].campaign),
-            reason=f"against {old.newest.device[1]}, which it replaced",
-        )
+        old: Series | None = own
+        while old and (old := self._forerunners.get((own.work, trend.metric, old.newest.device))):
+            if not (old.course and old.course.after > 0 and value > 0):
+                continue
+            was = old.course.before if old.course.verdict == "worse" else old.course.after
+            ratio = value / was if own.newest.better == "higher" else was / value
+            if ratio < 1 - max(LEAST_UNPAIRED_LOSS, self._min_effect):
+                return _changed(trend, Verdict.WORSE, was, value)._replace(
+                    since=self._name(self._gpus.successors[old.newest.device].campaign),
+                    reason=f"against {old.newest.device[1]}, whose place it has",
+                )
+        return trend
 
     def _absent(self, trend: Trend, own: Series) -> Trend:
         """For a series that has no value in the last campaign."""
@@ -183,10 +184,11 @@ class _Judge:
         here = (x for x in lost if x.host in (newest.host, ""))
         failed = next((x for x in here if x.device_id in (trend.device_id, "", "node")), None)
         if own.rows[-1] >= 0 and not failed:
-            loaded = newest.foreign_load
-            reason = (
-                "all repeats ran under foreign load" if loaded else "it has no value above zero"
-            )
+            reason = "a run has no value above zero"
+            if newest.foreign_load:
+                reason = "all repeats ran under foreign load"
+            elif newest.copied:
+                reason = "its runs are copies from an earlier campaign"
         elif new := self._gpus.successors.get(newest.device):
             verdict, since = Verdict.REPLACED, self._name(new.campaign)
             reason = f"{new.device[1]} took its place"

@@ -1,6 +1,7 @@
 """What a metric's name and unit say for certain: its unit, and which way is better."""
 
 import re
+from functools import cache
 
 from heatsoak import units
 
@@ -14,7 +15,9 @@ _UNCLEAR = {"s", "sec", "second", "min", "h", "hr", "hour", "d", "day"}
 _COST_UNITS = {*_SYMBOLS, *units.SECONDS} - {"m"}
 _AMOUNT = r"\w+s|[kmgt]i?b|byte|tok|img|rate|speed"  # a plural, or the like
 _DURATION = "time|runtime|walltime|wallclock|duration|elapsed"
-_FAULTS = "errors?|failures|faults|retries|replays|misses|drops"
+_FAULTS = (
+    "errors?|failures|faults|retries|replays|misses|drops|retransmits|timeouts|stalls|discards"
+)
 _COST = re.compile(
     rf"{_DURATION}|{_FAULTS}|latency|slowdown|energy|[munμkg]?(j|joules?)|"
     + "|".join(_COST_UNITS - {"d"})
@@ -26,12 +29,22 @@ _BENEFIT = re.compile(
 _STATISTICS = {"mean", "avg", "average", "median", "min", "max", "peak", "best", "total"}
 _SENSOR = re.compile(
     r"((peak|start|max|mean|avg|gpu|cpu|sm|mem|memory).?)?"
-    r"(power|pwr|temp|temperature|clock|freq|frequency|pcie|utilization|foreign.load)(?![a-z])"
+    r"(power|pwr|temp|temperature|clock|freq|frequency|utilization|foreign.load"
+    r"|pcie.?(width|lanes|gen|generation|speed|link|max|replays))(?![a-z])"
 )
 
 
 def is_sensor(name: str) -> bool:
     return bool(_SENSOR.match(name.lower()))
+
+
+@cache
+def is_spent(name: str, unit: str) -> bool:
+    """Whether it is a time or an energy, of which any work takes some."""
+    words = _words(f"{name} {unit}")
+    if unit == "%" or any(re.fullmatch(f"{_FAULTS}|slowdown", word) for word in words):
+        return False
+    return any(_COST.fullmatch(x) and x not in _UNCLEAR for x in words) or unit.startswith("s/")
 
 
 def symbol(unit: str) -> str:
