@@ -348,6 +348,7 @@ def test_any_bytes_give_rows_or_a_message(tmp_path_factory, tail):
         ("unit", ["sgemm,{high},ms"], "fail"),
         ("unit", ["items,{low},1/s"], "fail"),
         ("unit", ["time,0,"], "not_measured"),
+        ("unit", ["latency,0,"], "not_measured"),
         ("unit", ["flops,-1,"], "not_measured"),
         ("size", ["flops,{low},512", "flops,1000,8192"], "fail"),
         ("experiment", ["flops,{low},small", "flops,1000,large"], "fail"),

@@ -9,8 +9,6 @@ from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE, Tables
 from heatsoak.verdicts import metric_names
 
-NEVER_ZERO = ("time", "energy")
-
 
 def with_ids(table: pd.DataFrame) -> pd.DataFrame:
     """Fill an empty device_id with `cpu` or `node`. That of an unknown GPU stays empty."""

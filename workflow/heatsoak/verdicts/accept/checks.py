@@ -11,11 +11,10 @@ from heatsoak.config.acceptance import Accept
 from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display, pairs
 from heatsoak.tables.frames import DEVICE, Tables, detail
-from heatsoak.units import SECONDS
 from heatsoak.verdicts.accept import fleet_rule, floors, peers, yardstick
 from heatsoak.verdicts.accept.findings import Cause, Criterion, Device, Path, Verdict
 from heatsoak.verdicts.accept.yardstick import Yardstick
-from heatsoak.verdicts.results import NEVER_ZERO, judged, with_ids
+from heatsoak.verdicts.results import judged, never_zero, with_ids
 
 # A repeat this many times faster or slower than the device's median is not noise.
 _ERRATIC = 1.5
@@ -162,8 +161,10 @@ def _medians(tables: Tables, rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.drop_duplicates(["result", "point", "repeat"])  # two experiments may share a run
     # A time of zero is a run that did nothing, however good it looks.
     usual = rows.groupby(["case", "metric"])["value"].transform("median")
-    never_zero = rows["metric"].isin(NEVER_ZERO) | rows["unit"].isin(list(SECONDS))
-    cost = (rows["better"] == "lower") & ((usual > 0) | never_zero)
+    spent = [
+        never_zero(name, unit, "lower") for name, unit in display.tuples(rows, ["metric", "unit"])
+    ]
+    cost = (rows["better"] == "lower") & ((usual > 0) | pd.Series(spent, rows.index, bool))
     values = rows["value"].mask(cost & (rows["value"] <= 0))
     # Repeats under foreign load count only where the device has no others.
     disturbed = rows["run"].map(tables.disturbed).astype(bool)
