@@ -180,6 +180,13 @@ class Outcome:
 
     slot = Detail[int]()
     """A GPU's number on its node."""
+    cpu_list = Detail[str]()
+    numa_node = Detail[int]()
+    """Of the threads that drive a transfer."""
+    stores = Detail[Literal["cached", "non-temporal"]]()
+    """How a CPU load wrote its arrays. It bypasses the caches if they exceed them."""
+    work_metric = Detail[str]()
+    """The metric that counts a program's work."""
     busy = Detail[float]()
     """The share of the measured span that a steady load timed."""
     stop = Detail[str]()

@@ -127,7 +127,7 @@ class Lane:
 def cpu_lane(
     topology: Topology, cpus: tuple[int, ...], set_up: Callable[[ExitStack], Load]
 ) -> Lane:
-    columns, details = {"threads": len(cpus)}, {"cpu_list": format_list(cpus)}
+    columns, details = {"threads": len(cpus)}, {Outcome.cpu_list.name: format_list(cpus)}
     return Lane(
         "cpu", "cpu", topology.model, set_up, cpus, columns, details, vendor=topology.vendor
     )

@@ -8,6 +8,7 @@ import pandas as pd
 from heatsoak.report import style
 from heatsoak.report.section import Plot, Section
 from heatsoak.store.declaration import Ceiling
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display
 from heatsoak.tables.frames import Experiment, Tables
 
@@ -72,7 +73,8 @@ def add_roofline(section: Section, experiment: Experiment, rates: pd.DataFrame) 
     section.files["roofline"] = points
     for number, (host, own) in enumerate(list(points.groupby("host"))[:4], start=1):
         peaks = _best(experiment.tables, str(host), "arithmetic").drop_duplicates("dtype")
-        memory = _best(experiment.tables, str(host), "memory").query("stores == 'non-temporal'")
+        memory = _best(experiment.tables, str(host), "memory")
+        memory = memory[memory[Outcome.stores.name] == "non-temporal"]
         if len(peaks) and len(memory):
             best = next(display.rows(memory))
             section.plots.append(_roofline(f"roofline-{number}", own, peaks, best))
@@ -92,7 +94,7 @@ def _best(tables: Tables, host: str, ceiling: Ceiling) -> pd.DataFrame:
     }
     rows = tables.summary.query("host == @host and kind == 'cpu' and main and median > 0")
     rows = rows.loc[[key in declared for key in display.tuples(rows, ["workload", "metric"])]]
-    details = tables.runs.reindex(columns=["dtype", "stores", "member"])
+    details = tables.runs.reindex(columns=["dtype", Outcome.stores.name, "member"])
     rows = rows[["workload", "median", "run"]].join(details, on="run")
     return rows[rows["member"].isna()].sort_values("median", ascending=False)
 

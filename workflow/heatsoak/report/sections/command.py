@@ -2,8 +2,9 @@
 
 from heatsoak.report import scaling
 from heatsoak.report.section import Section, Table
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display
-from heatsoak.tables.frames import Experiment
+from heatsoak.tables.frames import Experiment, detail
 
 _HARNESS = ("setup", "verify")
 _UNITS = {"time": "s", "energy": "J", "uncertainty": "J", "energy_above_idle": "J", "power": "W"}
@@ -12,7 +13,7 @@ _UNITS = {"time": "s", "energy": "J", "uncertainty": "J", "energy_above_idle": "
 def describe(experiment: Experiment) -> Section:
     section = scaling.describe(experiment)
     _add_phases(section, experiment)
-    if "work_metric" in experiment.runs:
+    if Outcome.work_metric.name in experiment.runs:
         _add_work(section, experiment)
     return section
 
@@ -52,7 +53,7 @@ def _add_phases(section: Section, experiment: Experiment) -> None:
 
 def _add_work(section: Section, experiment: Experiment) -> None:
     figures = experiment.measurements
-    named = experiment.runs["work_metric"].reindex(figures["run"]).to_numpy()
+    named = detail(experiment.runs, Outcome.work_metric).reindex(figures["run"]).to_numpy()
     work = figures[(figures["metric"].to_numpy() == named) & (figures["value"] > 0)]
     rows = work.set_index("run")[["point", "host", "label", "repeat", "metric", "value"]]
     for name in ("energy", "energy_above_idle"):

@@ -5,8 +5,9 @@ import pandas as pd
 from heatsoak.report import headlines
 from heatsoak.report.section import Section
 from heatsoak.store.facts import CACHES, Facts
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display, gpu_models, peaks
-from heatsoak.tables.frames import Experiment, fact
+from heatsoak.tables.frames import Experiment, detail, fact
 
 
 def describe(experiment: Experiment) -> Section:
@@ -39,7 +40,8 @@ def _largest(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _places(experiment: Experiment) -> "pd.Series[str]":
     """By run: `cache`, `memory`, or nothing if it is not known."""
-    runs = experiment.runs.reindex(columns=["host", "device_id", "kind", "model", "stores"])
+    runs = experiment.runs.reindex(columns=["host", "device_id", "kind", "model"])
+    stores = detail(experiment.runs, Outcome.stores)
     chips = dict(
         display.tuples(fact(experiment.tables.devices, Facts.chip), ["device_id", "value"])
     )
@@ -53,6 +55,6 @@ def _places(experiment: Experiment) -> "pd.Series[str]":
     # A GPU's run gets a share of the memory's peak only if no cache can have served it.
     has_share = experiment.values(peaks.SHARE_OF_PEAK).reindex(runs.index).notna()
     places = pd.Series("", runs.index)
-    places[(runs["stores"] == "cached") | (pass_bytes <= cache)] = "cache"
-    places[(runs["stores"] == "non-temporal") | has_share] = "memory"
+    places[(stores == "cached") | (pass_bytes <= cache)] = "cache"
+    places[(stores == "non-temporal") | has_share] = "memory"
     return places

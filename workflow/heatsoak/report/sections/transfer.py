@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from heatsoak.report import headlines, style
 from heatsoak.report.section import Headline, Plot, Section, Table
+from heatsoak.store.outcomes import Outcome
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE, REPEATS, Experiment, varying
 
 _PLACES = ["numa", "numa_distance", "dst_numa", "src_gpu", "dst_gpu"]
-_DETAILS = ["link", "link_max", "cpu_list", "slot"]
+_DETAILS = [x.name for x in (Outcome.link, Outcome.link_max, Outcome.cpu_list, Outcome.slot)]
 _UNITS = {"latency": "s", "link_share": "share"}
 _UNITS |= dict.fromkeys(["plateau", "peak", "bandwidth", "worst"], "B/s")
 _UNITS |= dict.fromkeys(["half_peak_size", "size"], "B")
@@ -185,7 +186,7 @@ def _bindings(largest: pd.DataFrame) -> pd.DataFrame:
     best = best.drop_duplicates(keys).sort_values(["setting", "device_name"])
     best["binding"] = [
         f"numactl --membind={node:.0f} --physcpubind={cpus}"
-        for node, cpus in display.tuples(best, ["numa", "cpu_list"])
+        for node, cpus in display.tuples(best, ["numa", Outcome.cpu_list.name])
     ]
     return best[[*keys, "device_name", "size", "numa", "bandwidth", "worst", "binding"]]
 

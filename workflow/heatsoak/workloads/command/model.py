@@ -6,7 +6,7 @@ from typing import Any
 
 from heatsoak.host.cpus import Topology, format_list
 from heatsoak.store.declaration import Declaration, Metric
-from heatsoak.store.outcomes import Scalar
+from heatsoak.store.outcomes import Outcome, Scalar
 from heatsoak.workloads.base import Lane, Pace
 from heatsoak.workloads.command.readers import READERS
 from heatsoak.workloads.command.settings import CommandSettings
@@ -62,7 +62,7 @@ class Command(CommandSettings):
         from heatsoak.workloads.command.program import Program
 
         cpus = tuple(topology.select(self.cpu_request()[0]))
-        details = {"cpu_list": format_list(cpus)}
+        details = {Outcome.cpu_list.name: format_list(cpus)}
         spans = bool(self.node_span())
         return [[Lane("", "", "", lambda _: Program(self), cpus, details=details, spans=spans)]]
 

@@ -283,7 +283,7 @@ class Program(Load):
         # The main figure is the first that has a direction.
         outcome.figures = sorted([*self._figures, *wall], key=lambda figure: not figure.better)
         if work := [name for name, metric in self._metrics.items() if metric.work]:
-            outcome.details["work_metric"] = work[0]
+            outcome.work_metric = work[0]
         if (delay_s := self._output.delay_s) > 0.01 * (wall[0].value or 0):
             outcome.warnings.append(
                 f"printed too much: searching its output delayed it by up to {delay_s:.1f} s"

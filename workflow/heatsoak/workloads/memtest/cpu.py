@@ -74,7 +74,7 @@ class CpuMemtest(MemoryTest):
 
     def describe(self, outcome: Outcome) -> None:
         super().describe(outcome)
-        outcome.details["stores"] = "non-temporal" if self._bypass else "cached"
+        outcome.stores = "non-temporal" if self._bypass else "cached"
         if self._cached:
             outcome.no_pass = "the caches may have held all of it. Test more memory"
         pages = numa.pages(self.address, self.size_bytes)

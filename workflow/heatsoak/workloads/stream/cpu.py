@@ -225,5 +225,5 @@ class CpuStream(Load):
     def describe(self, outcome: Outcome) -> None:
         outcome.columns["size"] = self._elements
         if self._kernel.outputs:
-            outcome.details["stores"] = "non-temporal" if self._out_of_cache else "cached"
+            outcome.stores = "non-temporal" if self._out_of_cache else "cached"
             outcome.details["streams_per_array"], outcome.details["prefetch_bytes"] = self._loop

@@ -135,7 +135,10 @@ class Together(Workload):
             for lane in first:
                 cpus = drivers.pop() if drivers and _needs_driver(lane, bool(share)) else lane.cpus
                 columns = {**member.stated_params(), **lane.columns, "member": label}
-                details = {**lane.details, "cpu_list": format_list(cpus) if cpus else None}
+                details = {
+                    **lane.details,
+                    Outcome.cpu_list.name: format_list(cpus) if cpus else None,
+                }
                 details[Outcome.member_workload.name] = member.name
                 pace = self._paced(lane.pace or member.pace())
                 group.append(replace(lane, cpus=cpus, columns=columns, details=details, pace=pace))
@@ -203,7 +206,7 @@ class Together(Workload):
         count = len(outcomes) // 2 if self.solo else 0
         for each in outcomes[count:]:
             unscored = each.status == "not_measured" and not each.window
-            if unscored and each.details.get("stop") == "duration":
+            if unscored and each.stop == "duration":
                 each.reason = "a command ended before this member was warm; shorten `warmup`"
         first_bad = next((each for each in outcomes if each.status != "ok"), None)
         for alone, shared in zip(outcomes[:count], outcomes[count:], strict=False):
@@ -229,7 +232,7 @@ def _request(member: Workload, lane: Lane, topology: Topology) -> tuple[str, int
         return member.cpu_request()
     if member.cpu_threads == 0 and lane.kind == "gpu":
         return None
-    node = int(lane.details["numa_node"] or 0)
+    node = int(lane.details[Outcome.numa_node.name] or 0)
     apart = 0 < len(topology.numa_nodes[node]) < len(topology.allowed)
     return f"numa:{node}" if apart else "all", 1 if member.cpu_threads == 0 else member.cpu_threads
 
@@ -258,5 +261,5 @@ def _overlap(shared: Outcome, everyone: list[Outcome]) -> float:
     """The share of its measured time in which all others ran. Only a command can end early."""
     assert shared.window
     start, end = shared.window.start, shared.window.end
-    ends = [x.window.end for x in everyone if x.window and x.details["stop"] == "once"]
+    ends = [x.window.end for x in everyone if x.window and x.stop == "once"]
     return (min([end, *ends]) - start) / (end - start)

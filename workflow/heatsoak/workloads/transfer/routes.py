@@ -10,7 +10,7 @@ from heatsoak.devices import gpus, preload
 from heatsoak.errors import TooFewGpus, Unavailable
 from heatsoak.host import numa
 from heatsoak.host.cpus import Topology, format_list
-from heatsoak.store.outcomes import Scalar
+from heatsoak.store.outcomes import Outcome, Scalar
 from heatsoak.workloads.base import Lane, Load, cpu_lane, gpu_lane
 from heatsoak.workloads.transfer.endpoints import Endpoint
 from heatsoak.workloads.transfer.settings import TransferSettings
@@ -47,7 +47,10 @@ def lanes(
         selector = "all" if nearest is None else f"numa:{nearest}"
         route = Route(legs, node, topology.pick(selector, threads or None), topology)
         columns = _columns(transfer, topology, src, dst, node)
-        details: dict[str, Scalar] = {"numa_node": node, "cpu_list": format_list(route.cpus)}
+        details: dict[str, Scalar] = {
+            Outcome.numa_node.name: node,
+            Outcome.cpu_list.name: format_list(route.cpus),
+        }
         numbers = sorted({end.number for leg in legs for end in leg if end.on_gpu})
         touched = [gpus.visible()[number] for number in numbers]
         if owner := _owner(transfer, legs):
