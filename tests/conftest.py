@@ -29,7 +29,9 @@ SLOW = [
     "e2e/test_install.py",
     "e2e/test_signals.py",
     "e2e/test_snakemake_flags.py",
+    "e2e/test_targets.py",
     "e2e/test_users_rules.py",
+    "plan/test_reruns.py",
     "report/test_in_browser.py",
     "workloads/test_kernels.py",
 ]

@@ -52,6 +52,7 @@ def application_clock(gpu, _):
 CALLS = {
     "GetHandleByUUID": lambda uuid: uuid,
     "GetComputeRunningProcesses": lambda gpu: [],
+    "GetMPSComputeRunningProcesses": lambda gpu: [],
     "GetPowerManagementLimitConstraints": lambda gpu: [200_000, 700_000],
     "GetPowerManagementDefaultLimit": lambda gpu: 700_000,
     "GetPowerManagementLimit": milliwatts,
