@@ -98,6 +98,19 @@ def test_a_host_of_pdsh_that_printed_no_result_is_not_measured_until_it_has_one(
     assert set(verdicts(n4=HPL).values()) == {"pass"}
 
 
+def test_one_hosts_osu_log_may_stand_for_a_pair_in_any_order_of_import():
+    assert verdicts(**dict.fromkeys(["n1", "n3", "n5"], HPL + OSU_BW), n2=HPL)["n2"] != "pass"
+    assert set(verdicts(n4=HPL, n6=HPL).values()) == {"pass"}
+
+
+def test_a_late_result_of_another_size_ends_a_missing_test():
+    log = "".join(f"n{n}: {x}\n" for x in (OSU_BW + HPL).splitlines() for n in (1, 2, 3))
+    assert verdicts(log=f"{log}n5: Bus error\n", n4=OSU_BW)["n4"] == "not_measured"
+    assert verdicts(n4=OSU_BW + HPL.replace("000 ", "500 "))["n5"] == "not_measured"
+    runs = imported(n5=OSU_BW.replace("\n1 ", "\n2 ") + HPL).runs
+    assert list(runs.query("status != 'ok'")[["host", "size"]].itertuples(False)) == [("n5", 1)]
+
+
 def test_osu_collectives_are_peers_only_if_they_state_the_same_number_of_ranks():
     def log(launch, time):
         return f"{launch}\n# OSU MPI Allreduce Latency Test\n# Size Avg Latency(us)\n8 {time}\n"

@@ -69,6 +69,11 @@ def test_osu_rows_that_another_program_printed_or_spoilt_are_refused(row, error)
         read("osu", f"{OSU_BW}{row}\n")
 
 
+@pytest.mark.parametrize("row", ["0  1284.95  20.42", "32000000  12.3"])
+def test_another_programs_table_may_follow_osus(row):
+    assert read("osu", f"{OSU_BW}Bandwidth between GPUs\n{row}\n") == read("osu", OSU_BW)
+
+
 def test_osu_in_another_unit_is_refused():
     with pytest.raises(HeatsoakError, match="expected a latency in us"):
         read("osu", OSU_BW.replace("MB/s", "MiB/s"))

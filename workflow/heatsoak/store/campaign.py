@@ -96,6 +96,11 @@ class Campaign:
             record.attempt += 1
         records.write(path, record)
 
+    def remove(self, record: Record) -> None:
+        """With its earlier attempts. Only for an import's note that a result is missing."""
+        for attempt in range(1, record.attempt + 1):
+            self.record_path(run_key(record.point, record.repeat), attempt).unlink(missing_ok=True)
+
     @cached_property
     def manifest(self) -> Manifest | None:
         """None in a folder made by `--out`, whose records all count."""

@@ -39,8 +39,10 @@ def add(campaign: Campaign, paths: Sequence[Path], host: str = "") -> list[Recor
     records += _records(runs, made)
     missing = node_burn.missing([*made, *records], found)
     missing += printed_tables.missing([*made, *records])
-    held = {record.point for record in stored}
-    records += [x for x in _records(missing, [*made, *records]) if x.point not in held]
+    lacking, held = _records(missing, [*made, *records]), {record.point for record in stored}
+    for record in printed_tables.withdrawn(stored, records, lacking):
+        campaign.remove(record)
+    records += [x for x in lacking if x.point not in held]
     for record in records:
         campaign.add(record)
     return records

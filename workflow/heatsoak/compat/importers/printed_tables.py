@@ -39,7 +39,8 @@ def is_missing(record: Record) -> bool:
 def missing(records: list[Record]) -> Iterator[Run]:
     """What a host lacks, though half of the hosts that share any work with it have it.
 
-    That is a whole test, or a size of OSU's, which prints nothing after its last row.
+    That is a whole test, or a size of OSU's, which prints nothing after its last row. A whole test
+    of OSU's needs more than half, since one host's log may stand for a pair.
     """
     made: dict[str, list[Record]] = defaultdict(list)
     for record in records:
@@ -52,11 +53,13 @@ def missing(records: list[Record]) -> Iterator[Run]:
     for works, hosts in alike.items():
         others = [x for x, same in alike.items() if x & works for _ in same]
         counts = Counter(work for other in others for work in other - works)
-        usual = [examples[work] for work in sorted(counts) if 2 * counts[work] >= len(others)]
+        usual = [work for work in sorted(counts) if 2 * counts[work] >= len(others)]
         for host in hosts if usual else ():
             tests, tables = {*map(_test, made[host])}, {_work(x, "size") for x in made[host]}
-            for other in usual:
-                if _test(other) not in tests:
+            for work in usual:
+                other = examples[work]
+                of_pairs = other.experiment == _OSU and 2 * counts[work] == len(others)
+                if _test(other) not in tests and not of_pairs:
                     reason = f"it has no result of this {other.experiment} test, as other hosts do"
                 elif other.experiment == _OSU and _work(other, "size") in tables:
                     reason = "its log lacks this size, which other hosts have, so it may be cut off"
@@ -65,6 +68,17 @@ def missing(records: list[Record]) -> Iterator[Run]:
                 run = _not_measured(other, other.outcomes[0], host, reason)
                 run.outcome.file = made[host][-1].outcomes[0].file or ""
                 yield run
+
+
+def withdrawn(stored: list[Record], new: list[Record], lacking: list[Record]) -> Iterator[Record]:
+    """The stored records of missing results that no longer hold, and that no new one replaces."""
+    points = {record.point for record in (*new, *lacking)}
+    arrived = {(record.host, record.experiment) for record in new if not is_missing(record)}
+    for record in stored:
+        if is_missing(record) and record.point not in points:
+            was_silent = record.outcomes[0].file_id is not None  # a log says so
+            if not was_silent or (record.host, record.experiment) in arrived:
+                yield record
 
 
 def of_silent_hosts(source: Source, found: list[Run]) -> list[Run]:

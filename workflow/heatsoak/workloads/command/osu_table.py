@@ -52,7 +52,7 @@ _FORMS = {
     "transmitsize": r"\d+",
 }
 _DECIMAL = r"\d{1,18}\.\d{2,9}"
-_ROW_START = re.compile(r"\d{1,18}\s+\d{1,18}\.\d")
+_ROW_START = re.compile(r"(\d{1,18})\s+\d{1,18}\.\d\d")
 _CUT_ROW = re.compile(r"[\d.\s]+(p|pa|pas|f|fa|fai|-?nan|inf)?", re.I)
 _WRONG = re.compile(r"DATA VALIDATION ERROR.{0,200}", re.I)
 
@@ -92,7 +92,7 @@ def _test(before: str, title: str, text: str) -> list[Row]:
                 )
             found.append(row)
             in_table, last_size = True, size
-        elif (in_table and _CUT_ROW.fullmatch(line)) or (headings and _ROW_START.match(line)):
+        elif (in_table and _CUT_ROW.fullmatch(line)) or _goes_on(headings, last_size, line):
             raise HeatsoakError(f"OSU's row '{line:.60}' is cut off or garbled")
         else:
             in_table = False
@@ -103,6 +103,12 @@ def _test(before: str, title: str, text: str) -> list[Row]:
     if any_ranks and "ranks" not in settings:
         return [replace(row, is_unnamed=True) for row in found]
     return found
+
+
+def _goes_on(headings: list[str], last_size: int, line: str) -> bool:
+    """Whether it begins like the table's next row, unlike another program's table after it."""
+    start = _ROW_START.match(line)
+    return bool(start and "size" in headings and int(start[1]) > last_size)
 
 
 def _settings(line: str) -> dict[str, Scalar]:
