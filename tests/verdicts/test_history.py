@@ -314,6 +314,8 @@ def log_of(folder, **columns):
         ("week-{}".format, lambda rows: rows.sort_values("campaign")),
         ("week-{}".format, lambda rows: rows[::-1]),
         ("run 2026-03-{:02}".format, lambda rows: rows[::-1]),
+        (lambda week: f"2026-03-{week + 10}_{2059 - week}", lambda rows: rows[::-1]),
+        (lambda week: f"2026_03_{week + 10}_{2059 - week}", lambda rows: rows[::-1]),
         (lambda week: f"week-{(week + 46) % 52 + 1}", lambda rows: rows),
         (lambda week: f"{2025 + week // 4}-w{week}", lambda rows: rows.sort_values("campaign")),
         (
@@ -325,6 +327,8 @@ def log_of(folder, **columns):
         "as a shell sorts",
         "newest first",
         "dated names",
+        "with a time of day",
+        "with underscores",
         "over the new year",
         "years",
         "day first",
@@ -375,11 +379,42 @@ def test_one_wrong_clock_does_not_move_a_campaign(tmp_path):
 
 
 def test_files_that_each_hold_several_checks_are_split_by_day(tmp_path):
-    rows, _ = log_of(tmp_path, date=lambda week, _: f"2026-03-{week:02}")
+    rows, _ = log_of(tmp_path, date=lambda week, _: f"2026-03-{2 * week:02}")
     status, found = history(
         saved(rows[:8], tmp_path / "a.csv"), saved(rows[8:], tmp_path / "b.csv")
     )
-    assert (status, list(found.since)) == (1, ["2026-03-10"])
+    assert (status, list(found.since)) == (1, ["2026-03-20"])
+
+
+def test_the_repeats_of_one_check_may_take_a_weekend(tmp_path):
+    rows = table([[50]] * 3).drop(columns="campaign")
+    files = [
+        saved(
+            pd.concat([rows.assign(date=saturday), rows[:2].assign(date=sunday)]), tmp_path / name
+        )
+        for name, saturday, sunday in (
+            ("a", "2026-03-07", "2026-03-08"),
+            ("b", "2026-03-14", "2026-03-15"),
+        )
+    ]
+    done = heatsoak("history", *files)
+    assert (done.status, done.out) == (
+        0,
+        "2 campaigns, a to b. Of their series: 0 worse, 3 same.\n",
+    )
+
+
+def test_a_loss_shows_across_a_new_linux_that_came_in_two_steps(tmp_path):
+    rows, path = log_of(
+        tmp_path, campaign=lambda week, _: week, kernel=lambda week, host: 5 + (week + host >= 10)
+    )
+    assert list(history(saved(rows, path))[1].query("verdict == 'worse'").host) == ["n0"]
+
+
+def test_compare_finds_its_points_in_a_history_of_equal_figures(tmp_path):
+    rows = pd.concat(table([[50] * 5]).assign(case="big", kernel=x) for x in ("gemm", "fft"))
+    a, b = (saved(rows[rows.campaign == x], tmp_path / x) for x in ("w1", "w2"))
+    assert heatsoak("compare", a, b, "--history", saved(rows, tmp_path / "all.csv")).status == 0
 
 
 def test_a_kernel_keeps_its_series_when_it_is_the_only_one_left(tmp_path):

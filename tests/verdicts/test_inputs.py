@@ -155,6 +155,7 @@ TWICE = {"values": (30, 60, 30, 60, 15, 60), "hosts": "aabbcc"}
         (with_column("exit_status", "1 " * 6, [50] * 6), "ignore=exit_status", set()),
         (with_column("result", "poor " * 6, [50] * 6), "ignore=result", set()),
         (with_column("note", "a b c d e GPU_FAILED", [50] * 6), "ignore=note", set()),
+        (with_column("faults", "0 0 0 0 0 2", [50] * 6), "ignore=faults", set()),
         (with_column("xid", "0 0 0 0 0 79", [50] * 6), "ignore=xid", set()),
         (with_column("campaign", "w1 w2 " * 3, [50] * 6, "aabbcc"), "ignore=campaign", set()),
         (with_column("valid", "false " * 6, [50] * 6), "ignore=valid", set()),
@@ -303,6 +304,33 @@ def test_a_campaigns_own_table_passes_nothing_that_it_does_not_show(tmp_path):
     assert (result.status, "says of nid002" in result.err) == (2, True)
     pd.read_csv(path).query("host != 'nid004' or repeat == 1").to_csv(path, index=False)
     assert list(heatsoak("accept", path, "--csv").table.verdict) == [*3 * ["pass"], "not_measured"]
+
+
+def test_a_campaigns_own_table_may_be_judged_into_verdicts_csv(tmp_path):
+    path = own_table(tmp_path, Fleet(gpus=1))
+    (tmp_path / "verdicts.csv").touch()
+    assert heatsoak("accept", path, "--csv").status == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("page-faults", "530"), ("link_status", "up"), ("result", "N/A"), ("tests", "ok=9;failed=0")],
+)
+def test_a_column_that_reports_no_failure_is_left_out(tmp_path, name, cell):
+    assert accept(tmp_path, with_column(name, f"{cell} " * 6, [50] * 6)).status == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "spent"),
+    [
+        *((x, "", True) for x in ("time", "energy", "latency_p99", "runtime")),
+        *(("solve", x, True) for x in ("J", "s/step", "ms/step")),
+        *((x, "", False) for x in ("throttle_time", "latency_spikes", "energy_drift", "errors")),
+        ("link", "errors/s", False),
+    ],
+)
+def test_only_what_any_work_costs_is_never_zero(name, unit, spent):
+    assert metric_names.is_spent(name, unit) == spent
 
 
 def test_joined_files_must_have_one_unit_in_their_headers(tmp_path):

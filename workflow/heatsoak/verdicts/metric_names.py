@@ -40,11 +40,12 @@ def is_sensor(name: str) -> bool:
 
 @cache
 def is_spent(name: str, unit: str) -> bool:
-    """Whether it is a time or an energy, of which any work takes some."""
+    """Whether it is a time or an energy of which any work takes some, unlike a throttle_time."""
     words = _words(f"{name} {unit}")
     if unit == "%" or any(re.fullmatch(f"{_FAULTS}|slowdown", word) for word in words):
         return False
-    return any(_COST.fullmatch(x) and x not in _UNCLEAR for x in words) or unit.startswith("s/")
+    of_a_part = not {"time", "duration"}.isdisjoint(words[1:])
+    return direction("", unit) == "lower" or (direction(name, unit) == "lower" and not of_a_part)
 
 
 def symbol(unit: str) -> str:

@@ -61,7 +61,8 @@ def tables(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:
 
 def check_pass(path: Path, accepted: pd.DataFrame) -> None:
     """Refuse to pass a device in which the whole campaign showed a fault."""
-    if not (stored := path.with_name("verdicts.csv")).is_file():
+    stored = path.with_name("verdicts.csv")
+    if not (stored.is_file() and stored.stat().st_size):  # empty if this very output goes there
         return
     rows = reader.read(stored, [*DEVICE, "verdict", "reason"]).cells.merge(accepted[DEVICE])
     for row in display.rows(rows[rows["verdict"].isin(["fail", "not_measured", "inconclusive"])]):

@@ -32,15 +32,20 @@ _SUCCESS_NAME = (
     r"|health)"
 )
 _FAILURE_NAME = (
-    r"(.*_)?(failed|failures|faults|mismatches|errors?(_count)?|xid|(un)?corrected|rc"
-    r"|(exit|return|error)_?(code|status))"
+    r"(.*_)?(failed|failures|mismatches|errors?(_count)?|xid|(un)?corrected|rc"
+    r"|(exit|return|error)_?(code|status))|((gpu|ecc|hardware)_)?faults"
 )
 _FAILURE = (
     r"(?is)(fail|error|timeout|timed.out|crash|abort|cancel|skip|wrong|invalid|not.(meas|ok|pass)"
-    r"|out.of.memory|killed).*|.*[\W_](?<!\b0 )(?<!no )(failed|fail$).*|bad|nok|faulty|dead|oom"
+    r"|out.of.memory|killed).*|bad|nok|faulty|dead|oom"
+    r"|.*[\W_](?<!\b0 )(?<!no )(failed(?![:=] *0\b)|fail$).*"
 )
 SUCCESS = ("ok", "pass", "passed", "success", "done", "completed")
-_ALSO_SUCCESS = ("", "1", "true", "yes", "y", "good", "healthy", "valid", "correct", "successful")
+_NO_FAILURE = {
+    *(*SUCCESS, *reader.BLANK, "1", "1.0", "true", "yes", "y", "good", "healthy", "normal"),
+    *("valid", "correct", "successful", "succeeded", "complete", "finished"),
+    *("up", "active", "enabled"),
+}
 
 
 def roles(options: Iterable[str], further: Iterable[str] = ()) -> Roles:
@@ -130,7 +135,7 @@ def _may_be_a_failure(name: str, levels: "pd.Series[str]") -> "pd.Series[bool]":
         return ~no & ~levels.str.lower().isin(["0.0", *reader.BLANK])
     failed = levels.str.fullmatch(_FAILURE)
     if re.fullmatch(_SUCCESS_NAME, name) and not failed.any():
-        return ~levels.str.lower().isin([*SUCCESS, *_ALSO_SUCCESS]) | (levels != levels.iloc[0])
+        return ~levels.str.lower().isin(_NO_FAILURE) | (levels != levels.iloc[0])
     return failed
 
 

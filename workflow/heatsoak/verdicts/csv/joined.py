@@ -16,6 +16,7 @@ from heatsoak.verdicts.results import date
 log = logging.getLogger(__name__)
 _DATES = ("started", "date", "timestamp")
 _LONGEST_PAUSE = pd.Timedelta(hours=3)
+_LONGEST_CHECK = pd.Timedelta(days=5)
 _RESULT = ["experiment", "point", *DEVICE, "peer", "case", "metric", "repeat"]
 
 
@@ -30,7 +31,7 @@ def campaigns(
 ) -> Iterator[Part]:
     """Without a column for them, a file is one campaign; or one for each day.
 
-    That is if it is `alone`, or has most results on several days.
+    That is if it is `alone`, or is a log of several checks.
     """
     file = reader.read(path, columns.required(roles))
     free = set(file.cells).difference(*roles.values()).union(roles.get("campaign", []))
@@ -39,7 +40,7 @@ def campaigns(
     dates = _dates(file, dated[0]) if dated else None
     if named:
         names = file.cells[named].agg("-".join, axis=1) if named[1:] else file.cells[named[0]]
-    elif dates is not None and (alone or _recurs(file, roles, _days(dates))):
+    elif dates is not None and (alone or _is_a_log(file, roles, dates)):
         names = _days(dates)
     else:
         own = path.absolute()
@@ -52,15 +53,12 @@ def campaigns(
     if campaign_table.is_one(file) and not whole:
         log.warning("%s does not say which runs failed or were disturbed; folders do.", path)
     roles = {role: own for role, own in roles.items() if role not in columns.WHEN}
-    # What names the work in one campaign also does so in one that has only a single value of it.
-    for column in user_table.MAY_NAME_THE_FILE:
-        if column in free - {*roles} and file.cells[column].groupby(names).nunique().max() > 1:
-            roles["point"] = [*roles.get("point", []), column]
+    of_work = list(_naming_the_work(file, roles, names))
     for name, cells in file.cells.groupby(names, sort=False):
         part = replace(file, cells=cells)
         if not campaign_table.is_one(file):
             ignored = [*roles.get("ignore", []), *named, *dated]
-            tables = user_table.tables(part, roles | {"ignore": ignored}, directions)
+            tables = user_table.tables(part, roles | {"ignore": ignored}, directions, of_work)
         else:
             tables = (campaign_table.tables if whole else _without_runs)(part, directions)
         started = date(dates[cells.index]) if dates is not None else None
@@ -90,10 +88,25 @@ def _days(dates: "pd.Series[pd.Timestamp]") -> "pd.Series[str]":
     return dates.map(days.set_axis(times)).fillna("")
 
 
-def _recurs(file: reader.CsvFile, roles: columns.Roles, days: "pd.Series[str]") -> bool:
+def _cells(file: reader.CsvFile, roles: columns.Roles, *wanted: str) -> "list[pd.Series[str]]":
     known = columns.complete(roles, file)
-    result = [x for role in [*DEVICE, "metric", *columns.POINT] for x in known.get(role, [])]
-    return bool((days.groupby([file.cells[x] for x in result]).nunique() > 1).mean() > 0.5)
+    return [file.cells[name] for role in wanted for name in known.get(role, [])]
+
+
+def _is_a_log(file: reader.CsvFile, roles: columns.Roles, dates: "pd.Series[pd.Timestamp]") -> bool:
+    """Whether most results have rows too far apart in time to be the repeats of one check."""
+    results = dates.groupby(_cells(file, roles, *DEVICE, "metric", *columns.POINT))
+    return bool((results.max() - results.min() > _LONGEST_CHECK).mean() > 0.5)
+
+
+def _naming_the_work(
+    file: reader.CsvFile, roles: columns.Roles, campaign: "pd.Series[str]"
+) -> Iterator[str]:
+    """Those of which a device has several values in one campaign, as it has not of Linux's."""
+    device = [campaign, *_cells(file, roles, *DEVICE)]
+    for role in user_table.MAY_NAME_THE_FILE:
+        if any(x.groupby(device).nunique().max() > 1 for x in _cells(file, roles, role)):
+            yield role
 
 
 def _without_runs(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:

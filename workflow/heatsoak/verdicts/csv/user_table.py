@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import reduce
 
 import numpy as np
@@ -32,9 +32,15 @@ MAY_NAME_THE_FILE = ("experiment", "kernel")
 """With a single value, such as `before` or Linux's version, these keep no two files apart."""
 
 
-def tables(file: CsvFile, given: columns.Roles, directions: Mapping[str, str]) -> Tables:
+def tables(
+    file: CsvFile,
+    given: columns.Roles,
+    directions: Mapping[str, str],
+    of_work: Collection[str] = (),
+) -> Tables:
+    """`of_work` are those of `MAY_NAME_THE_FILE` that name the work even with a single value."""
     roles = columns.complete(given, file)
-    rows = _rows(file, roles)
+    rows = _rows(file, roles, of_work)
     # A GPU that was moved is still one device. An id that most hosts repeat is no UUID, though.
     hosts = rows[is_uuid(rows["device_id"])].groupby("device_id")["host"]
     rows["uuid"] = is_uuid(rows["device_id"]) & ((hosts.nunique() > 1).mean() < 0.5)
@@ -55,13 +61,14 @@ def tables(file: CsvFile, given: columns.Roles, directions: Mapping[str, str]) -
     load = load.fillna(load.groupby([rows[x] for x in (*DEVICE, "case")]).transform("min"))
     # Each row is a run of its own, so that none is taken for a copy of another.
     sensors = rows.assign(repeat=rows.index).join(readings)
-    whole = [x for x in MAY_NAME_THE_FILE if rows[x].nunique() == 1 and rows[x].iloc[0]]
+    single = [x for x in MAY_NAME_THE_FILE if rows[x].nunique() == 1 and rows[x].iloc[0]]
+    whole = [x for x in single if x not in of_work]
     facts = rows.drop_duplicates("host").assign(device_id="node")[[*DEVICE, *whole]]
     devices = facts.melt(DEVICE, var_name="key")  # so that a comparison says if they differ
     return Tables(rows.assign(foreign_load=load), rows, sensors, devices=devices)
 
 
-def _rows(file: CsvFile, roles: columns.Roles) -> pd.DataFrame:
+def _rows(file: CsvFile, roles: columns.Roles, of_work: Collection[str]) -> pd.DataFrame:
     """A row for each value, with a column for each role."""
     rows = pd.DataFrame({"line": file.cells.index}, file.cells.index)
     for role in columns.TEXT:
@@ -74,7 +81,7 @@ def _rows(file: CsvFile, roles: columns.Roles) -> pd.DataFrame:
         rows["model"] = (rows["model"] + " " + kinds).str.strip()
     rows["status"] = file.keywords(rows["status"], _STATUSES)
     rows["better"] = file.keywords(rows["better"], _DIRECTIONS)
-    rows["label"] = _labels(rows, [file.cells[name] for name in roles["point"]])
+    rows["label"] = _labels(rows, [file.cells[name] for name in roles["point"]], of_work)
     rows["case"] = rows["label"].str.replace(".", "\u2024")  # in a case, a full stop ends a part
     metrics = []
     for name in roles["value"]:
@@ -89,9 +96,11 @@ def _rows(file: CsvFile, roles: columns.Roles) -> pd.DataFrame:
     return pd.concat(metrics, ignore_index=True)
 
 
-def _labels(rows: pd.DataFrame, points: "list[pd.Series[str]]") -> "pd.Series[str]":
+def _labels(
+    rows: pd.DataFrame, points: "list[pd.Series[str]]", of_work: Collection[str]
+) -> "pd.Series[str]":
     """What was measured, such as 'bits 64, size 512'. Only rows that agree in it are compared."""
-    varied = [name for name in MAY_NAME_THE_FILE if rows[name].nunique() > 1]
+    varied = [name for name in MAY_NAME_THE_FILE if name in of_work or rows[name].nunique() > 1]
     named = [rows[name] for name in ("case", *varied, "workload", "size", "dtype")]
     label = pd.Series("", rows.index)
     for axis in [*points, *named]:

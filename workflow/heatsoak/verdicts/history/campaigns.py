@@ -20,6 +20,8 @@ from heatsoak.verdicts.history.snapshot import Folder, Snapshot, of_tables
 
 log = logging.getLogger(__name__)
 MOST_CAMPAIGNS = 1000
+_YEAR_FIRST = r"(\d{4}([._-])\d\d\2\d\d)"
+_YEAR_LAST = r"(?<!\d)(\d\d?[._-]\d\d?[._-]\d{4})(?!\d)"
 
 
 def read(
@@ -48,9 +50,13 @@ def read(
 
 
 def without(tables: Tables, found: list[Snapshot]) -> list[Snapshot]:
-    """All but the campaign that these tables are of, under whatever name."""
+    """All but the campaign that these tables are of, under whatever name.
+
+    Rounded figures may be the same in several campaigns, so only the last such one is left out.
+    """
     own = repeats.figures(repeats.reduced(tables))
-    return [each for each in found if repeats.figures(each.results) != own]
+    last = next((x for x in reversed(found) if repeats.figures(x.results) == own), None)
+    return [each for each in found if each is not last]
 
 
 def _in_order(found: list[Snapshot]) -> list[Snapshot]:
@@ -81,15 +87,16 @@ def _sorted(found: list[Snapshot], keys: Sequence[object]) -> list[Snapshot]:
 
 def _dates_in(names: list[str]) -> list[pd.Timestamp | None]:
     """With the year last, only if all names fit just one order of day and month."""
-    texts = pd.Series(names).str.replace(r"[._]", "-", regex=True)
 
     def read(pattern: str, form: str) -> "pd.Series[pd.Timestamp]":
-        found = texts.str.extract(rf"(?<!\d)({pattern})(?!\d)")[0]
+        found = pd.Series(names).str.extract(pattern)[0].replace("[._]", "-", regex=True)
         return pd.to_datetime(found, format=form, utc=True, errors="coerce")
 
-    year_last = (read(r"\d\d?-\d\d?-\d{4}", form) for form in ("%d-%m-%Y", "%m-%d-%Y"))
+    dates = read(_YEAR_FIRST, "%Y-%m-%d")
+    year_last = (read(_YEAR_LAST, form) for form in ("%d-%m-%Y", "%m-%d-%Y"))
     fitting = [each for each in year_last if each.notna().all()]
-    dates = fitting[0] if len(fitting) == 1 else read(r"\d{4}-\d\d-\d\d", "%Y-%m-%d")
+    if dates.isna().all() and len(fitting) == 1:
+        dates = fitting[0]
     return [date if pd.notna(date) else None for date in dates]
 
 
