@@ -6,11 +6,14 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.benchmark_logs import OSU_BW
 from support.commands import heatsoak
 from support.synthetic import Fleet
 
+from heatsoak.compat import importers
 from heatsoak.config.acceptance import Accept
 from heatsoak.errors import HeatsoakError
+from heatsoak.store.campaign import Campaign
 from heatsoak.tables import export
 from heatsoak.tables.gather import gather
 from heatsoak.verdicts import inputs, metric_names
@@ -304,6 +307,20 @@ def test_a_campaigns_own_table_passes_nothing_that_it_does_not_show(tmp_path):
     assert (result.status, "says of nid002" in result.err) == (2, True)
     pd.read_csv(path).query("host != 'nid004' or repeat == 1").to_csv(path, index=False)
     assert list(heatsoak("accept", path, "--csv").table.verdict) == [*3 * ["pass"], "not_measured"]
+
+
+def test_an_imported_campaigns_own_table_may_mix_node_burn_with_other_tools(tmp_path):
+    line = "n{}:gpu 100 iterations, 50000.00 GFlops, 10.0 seconds, 0.805 Gbytes\n"
+    logs = [tmp_path / f"n{n}.log" for n in range(3)]
+    for n, path in enumerate(logs):
+        path.write_text(line.format(n) + OSU_BW)
+    importers.add(campaign := Campaign(tmp_path), logs)
+    for name in ("runs", "measurements"):
+        export.save(getattr(gather(campaign), name), tmp_path, name)
+    assert (
+        list(heatsoak("accept", tmp_path / "measurements.csv", "--csv").table.verdict)
+        == ["pass"] * 6
+    )
 
 
 def test_a_campaigns_own_table_may_be_judged_into_verdicts_csv(tmp_path):

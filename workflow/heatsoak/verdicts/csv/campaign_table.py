@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from heatsoak.errors import HeatsoakError
-from heatsoak.store.outcomes import kind_of
+from heatsoak.store.outcomes import Outcome, kind_of
 from heatsoak.tables import display, telemetry
 from heatsoak.tables.frames import DEVICE, Tables
 from heatsoak.verdicts.csv import reader
@@ -39,7 +39,9 @@ def tables(file: reader.CsvFile, directions: Mapping[str, str]) -> Tables:
     if not (path := file.path.with_name("runs.csv")).is_file():
         raise no_runs
     listed = reader.read(path, [*_RUN, "status"])
-    runs = listed.typed(["foreign_load"], ["at_fault", "tests_hardware"])
+    runs = listed.typed(
+        ["foreign_load", Outcome.least_devices.name], ["at_fault", "tests_hardware"]
+    )
     rows = results(file, directions)
     runs["kind"] = runs["device"].map(kind_of)
     runs["tests_hardware"] |= "tests_hardware" not in file.cells  # the first release lacks it
@@ -65,7 +67,8 @@ def check_pass(path: Path, accepted: pd.DataFrame) -> None:
     if not (stored.is_file() and stored.stat().st_size):  # empty if this very output goes there
         return
     rows = reader.read(stored, [*DEVICE, "verdict", "reason"]).cells.merge(accepted[DEVICE])
-    for row in display.rows(rows[rows["verdict"].isin(["fail", "not_measured", "inconclusive"])]):
+    faulty = rows[rows["verdict"].isin(["fail", "not_measured", "inconclusive"])]
+    if row := next(display.rows(faulty), None):
         raise HeatsoakError(
             f"{path} does not show what {stored.name} beside it says of {row['host']} "
             f"{row['device_id']}: {row['reason']}. Give the campaign's folder"
