@@ -105,6 +105,7 @@ def test_a_gpus_power_follows_its_level():
 
     (low, low_rate), (half, half_rate), (full, full_rate) = map(watts, (0.25, 0.5, 1))
     print(f"watts: {low, half, full}; FLOP/s: {low_rate, half_rate, full_rate}")
-    # On a line, it is a third of the way. A GPU that rests runs at a higher clock and voltage.
-    assert 0.2 < (half - low) / (full - low) < 0.7
+    # On a line, it is a third of the way. But the power limit cuts off the full load alone, so an
+    # H100 gives 0.44 and an H200 0.73.
+    assert 0.2 < (half - low) / (full - low) < 0.9
     assert 0.45 < half_rate / full_rate < 0.65
