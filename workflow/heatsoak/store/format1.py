@@ -82,12 +82,10 @@ def upgrade(outcomes: list[Outcome], facts: dict[str, dict[str, Scalar]]) -> Non
     for device_id, stored in facts.items():
         if (own := Facts(stored)).kind:
             continue
+        is_card = stored.keys() >= {Facts.vendor.name, Facts.pci_address.name}
         if device_id == "cpu":
             own.kind = "cpu"
-        elif {
-            Facts.vendor.name,
-            Facts.pci_address.name,
-        } <= stored.keys() and own.vendor != "NVIDIA":
+        elif is_card and own.vendor != "NVIDIA":
             # AMD's and Intel's GPUs stored their library's name or number for the vendor.
             vendor = "Intel" if own.vendor == "0x8086" else "AMD"
             own.kind, own.vendor, own.vendor_id = "gpu", vendor, own.vendor

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from ClusterShell.NodeSet import NodeSet
 
@@ -47,27 +48,34 @@ def missing(records: list[Record]) -> Iterator[Run]:
         if record.experiment in _EXPECTED:
             made[record.host].append(record)
     examples = {_work(x): x for own in made.values() for x in own if "file" not in x.params}
-    alike: dict[frozenset[str], list[str]] = defaultdict(list)
+    works = {host: examples.keys() & map(_work, own) for host, own in made.items()}
+    hosts_with = defaultdict(set)
+    for host, own_works in works.items():
+        for work in own_works:
+            hosts_with[work].add(host)
+
+    @cache
+    def usual(shared: frozenset[str]) -> dict[str, float]:
+        """Among the hosts with any of these works, the share that has each usual work."""
+        hosts = set[str]().union(*(hosts_with[work] for work in shared))
+        counts = Counter(work for host in hosts for work in works[host])
+        return {work: n / len(hosts) for work, n in counts.items() if 2 * n >= len(hosts)}
+
     for host, own in made.items():
-        alike[frozenset(examples.keys() & map(_work, own))].append(host)
-    for works, hosts in alike.items():
-        others = [x for x, same in alike.items() if x & works for _ in same]
-        counts = Counter(work for other in others for work in other - works)
-        usual = [work for work in sorted(counts) if 2 * counts[work] >= len(others)]
-        for host in hosts if usual else ():
-            tests, tables = {*map(_test, made[host])}, {_work(x, "size") for x in made[host]}
-            for work in usual:
-                other = examples[work]
-                of_pairs = other.experiment == _OSU and 2 * counts[work] == len(others)
-                if _test(other) not in tests and not of_pairs:
-                    reason = f"it has no result of this {other.experiment} test, as other hosts do"
-                elif other.experiment == _OSU and _work(other, "size") in tables:
-                    reason = "its log lacks this size, which other hosts have, so it may be cut off"
-                else:
-                    continue
-                run = _not_measured(other, other.outcomes[0], host, reason)
-                run.outcome.file = made[host][-1].outcomes[0].file or ""
-                yield run
+        shares = usual(frozenset(work for work in works[host] if len(hosts_with[work]) > 1))
+        tests, tables = {*map(_test, own)}, {_work(x, "size") for x in own}
+        for work in sorted(shares.keys() - works[host]):
+            other = examples[work]
+            of_pairs = other.experiment == _OSU and shares[work] == 0.5
+            if _test(other) not in tests and not of_pairs:
+                reason = f"it has no result of this {other.experiment} test, as other hosts do"
+            elif other.experiment == _OSU and _work(other, "size") in tables:
+                reason = "its log lacks this size, which other hosts have, so it may be cut off"
+            else:
+                continue
+            run = _not_measured(other, other.outcomes[0], host, reason)
+            run.outcome.file = own[-1].outcomes[0].file or ""
+            yield run
 
 
 def withdrawn(stored: list[Record], new: list[Record], lacking: list[Record]) -> Iterator[Record]:

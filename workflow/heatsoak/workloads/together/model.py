@@ -135,10 +135,8 @@ class Together(Workload):
             for lane in first:
                 cpus = drivers.pop() if drivers and _needs_driver(lane, bool(share)) else lane.cpus
                 columns = {**member.stated_params(), **lane.columns, "member": label}
-                details = {
-                    **lane.details,
-                    Outcome.cpu_list.name: format_list(cpus) if cpus else None,
-                }
+                details = dict(lane.details)
+                details[Outcome.cpu_list.name] = format_list(cpus) if cpus else None
                 details[Outcome.member_workload.name] = member.name
                 pace = self._paced(lane.pace or member.pace())
                 group.append(replace(lane, cpus=cpus, columns=columns, details=details, pace=pace))
