@@ -26,6 +26,9 @@ from heatsoak.plan.planner import local_tasks
 from heatsoak.report.build import build
 from heatsoak.store.outcomes import Figure, Outcome
 from heatsoak.tables import samples
+from heatsoak.verdicts import checklist_text
+from heatsoak.verdicts.accept.findings import Verdict
+from heatsoak.verdicts.checklist import Checklist, Item
 from heatsoak.workloads.memtest.faults import Fault, WrongWords
 
 CHECK = [sys.executable, "-m", "heatsoak", "check", "--local"]
@@ -135,6 +138,17 @@ def test_a_sound_node_gets_one_line_for_each_check_and_a_yes(node, count, device
     assert starting(lines, f"pass gpu-memory {devices} no wrong value")
     assert lines[0].endswith("tested 72.0 GiB, 90% of the memory")
     assert lines[-1] == "Not judged, so not part of the answer: host-triad."
+
+
+def test_the_cpu_shares_a_line_with_gpus_only_if_it_has_no_limit():
+    limits = {"cpu": 0.4, "gpu 0": 0.95}
+    items = [Item("parts", Verdict.PASS, x, x, "parts", 1.0, limits[x], "1") for x in limits]
+    items += [Item("faults", Verdict.PASS, x, x) for x in limits]
+    assert [" ".join(x.split()) for x in checklist_text.lines(Checklist("n1", items))] == [
+        "pass parts cpu 1 (limit 0.4)",
+        "pass parts gpu 0 1 (limit 0.95)",
+        "pass faults cpu, gpu 0",
+    ]
 
 
 @pytest.mark.parametrize("count", [1, 8])

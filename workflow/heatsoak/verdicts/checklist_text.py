@@ -15,10 +15,11 @@ def lines(checklist: Checklist) -> list[str]:
     alike = defaultdict(list)
     for item in checklist.items:
         why = "" if item.verdict in (Verdict.PASS, Verdict.NOT_JUDGED) else item.reason
-        alike[item.check, item.verdict, why].append(item)
+        own_limit = item.device_id == "cpu" and pd.notna(item.limit)  # unlike that of a GPU
+        alike[item.check, item.verdict, why, own_limit].append(item)
     rows = [
         (verdict.words, check, _devices(own), why or _evidence(own))
-        for (check, verdict, why), own in alike.items()
+        for (check, verdict, why, _), own in alike.items()
     ]
     return [display.printable(line) for line in display.aligned(rows)]
 
