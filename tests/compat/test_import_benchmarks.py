@@ -3,6 +3,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from support.benchmark_logs import HPL, OSU_BW, nccl
+from support.commands import heatsoak
 
 from heatsoak.compat import importers
 from heatsoak.config.acceptance import Accept, Floor
@@ -124,6 +125,37 @@ def test_osu_collectives_are_peers_only_if_they_state_the_same_number_of_ranks()
         | {"slow": "fail"}
         | dict.fromkeys(["large", *unknown], "not_judged")
     )
+
+
+def latency(printed):
+    return f"# OSU MPI Latency Test\n# Size Avg Latency(us)\n8 {printed}\n"
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "verdict"),
+    [
+        ("0.10", "0.11", "suspect"),
+        ("0.06", "0.05", "pass"),
+        ("0.10", "0.12", "fail"),
+        ("1.00", "1.10", "fail"),
+    ],
+)
+def test_accept_allows_for_osus_two_decimals(usual, last, verdict):
+    logs = {f"n{number}": latency(usual) for number in range(9)}
+    assert verdicts(**logs, last=latency(last)) == dict.fromkeys(logs, "pass") | {"last": verdict}
+
+
+@pytest.mark.parametrize(("last", "status"), [("0.11", 0), ("0.13", 1)])
+@pytest.mark.parametrize("changed", [1, 4])
+def test_compare_and_history_allow_for_osus_two_decimals(last, status, changed):
+    weeks = [f"week-{number}" for number in range(10)]
+    for number, week in enumerate(weeks):
+        logs = [Path(f"n{host}") for host in range(4)]
+        for host, log in enumerate(logs):
+            log.write_text(latency(last if number >= 7 and host < changed else "0.10"))
+        importers.add(Campaign(Path(week)), logs)
+    assert heatsoak("compare", weeks[0], weeks[-1]).status == status
+    assert heatsoak("history", *weeks).status == status
 
 
 def test_a_floor_on_the_bus_bandwidth_is_enough_to_judge_a_group():

@@ -51,6 +51,8 @@ class Metric:
     """The sizes at which a sound GPU comes so close to the ceiling that it can be judged by it."""
     restates: bool = False
     """It follows from other results, so it is judged only by a floor of its own."""
+    resolution: float = 0.0
+    """The step to which it is rounded. Results that are one step apart may really be equal."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,18 @@ def never_zero(metric: str, unit: str, better: str) -> bool:
     return better == "higher" or unit in units.SECONDS or metric_names.is_spent(metric, unit)
 
 
+def resolutions(tables: Tables, rows: pd.DataFrame) -> "pd.Series[float]":
+    """For rows of `measurements`. See `Metric.resolution`."""
+    found = pd.Series(0.0, rows.index)
+    for workload, declared in tables.declarations.items():
+        for name, metric in declared.metrics.items():
+            if metric.resolution:
+                named = (rows["workload"] == workload) & (rows["metric"] == name)
+                # All commands share one declaration, but another may use the name for another unit.
+                found[named & (rows["unit"] == metric.unit)] = metric.resolution
+    return found
+
+
 def starts(tables: Tables) -> "pd.Series[pd.Timestamp]":
     """When each run started, where that is known."""
     stated = tables.runs.reindex(columns=["started"])["started"]

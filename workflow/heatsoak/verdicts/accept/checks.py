@@ -14,7 +14,7 @@ from heatsoak.tables.frames import DEVICE, Tables, detail
 from heatsoak.verdicts.accept import fleet_rule, floors, peers, yardstick
 from heatsoak.verdicts.accept.findings import Cause, Criterion, Device, Path, Verdict
 from heatsoak.verdicts.accept.yardstick import Yardstick
-from heatsoak.verdicts.results import judged, never_zero, with_ids
+from heatsoak.verdicts.results import judged, never_zero, resolutions, with_ids
 
 # A repeat this many times faster or slower than the device's median is not noise.
 _ERRATIC = 1.5
@@ -55,6 +55,8 @@ class Result(NamedTuple):
     """See `Outcome.no_pass`."""
     least_devices: float = math.nan
     """See `Outcome.least_devices`."""
+    resolution: float = 0.0
+    """See `Metric.resolution`."""
 
     @property
     def device(self) -> Device:
@@ -182,6 +184,7 @@ def _medians(tables: Tables, rows: pd.DataFrame) -> pd.DataFrame:
             lowest=rows["value"].mask(disturbed & ~always).groupby(rows["result"]).min(),
             highest=repeats.max(),
             repeats=repeats.count(),
+            resolution=resolutions(tables, table),
             scatter=repeats.std() / repeats.median().abs(),
         )
         .drop(columns=list(bounds))
@@ -208,7 +211,8 @@ def _peers(results: list[Result], rules: Accept) -> dict[int, PeerGroup]:
         if len(valued) > 1:
             error = scatter / math.sqrt(typical[0].repeats) if scatter else 0.0
             values = np.array([each.value for each in valued])
-            points[group] = fleet_rule.PeerValues(values, own[0].better == "lower", error)
+            lower_is_better, resolution = own[0].better == "lower", own[0].resolution
+            points[group] = fleet_rule.PeerValues(values, lower_is_better, error, resolution)
     all_limits = fleet_rule.limits(list(points.values()), rules)
     for (group, point), limits in zip(points.items(), all_limits, strict=True):
         # A fault slows few routes. If many are slow or one is much faster, wiring may be why.

@@ -35,6 +35,8 @@ class PeerValues(NamedTuple):
     lower_is_better: bool = False
     repeat_error: float = 0.0
     """The standard error of a device's value, where repeats show it."""
+    resolution: float = 0.0
+    """The step to which the values are rounded, in their unit."""
 
 
 class Limits(NamedTuple):
@@ -87,12 +89,14 @@ def _point_limits(point: PeerValues, z: float, usual: float, rules: Accept) -> L
         least = max(rules.fail_deviation, z * point.repeat_error)
         # A suspect costs only a retest, so from eight devices on their own spread is used.
         stands_out = rules.z_score * (own if count >= 8 else spread)
+        reference = _median(groups[0])
+        rounding = point.resolution / abs(reference or 1)
         return Limits(
-            reference=_median(groups[0]),
+            reference=reference,
             spread=spread,
-            fail=max(least, min(noise, rules.gross_deviation)),
+            fail=max(least, min(noise, rules.gross_deviation)) + rounding,
             suspect=min(rules.fail_deviation, max(stands_out, rules.suspect_deviation)),
-            too_fast=max(least, noise, rules.gross_deviation),
+            too_fast=max(least, noise, rules.gross_deviation) + rounding,
         )
 
     # The faster group is the fastest quarter, and all that are close to the last of that quarter.

@@ -287,8 +287,10 @@ def _numbers(
     check_alike(a[0], now := b[0])
     own, shared = np.transpose([each or LearnedDrift(assumed, 0.0) for each in past])
     like = now.workload, now.metric, now.model
+    before, higher = _side(a), now.better == "higher"
+    rounding = now.resolution / exp(np.median(before.mean))
     return significance.BeforeAfter(
-        _side(a), _side(b), _paired(a, b), now.better == "higher", like, own, shared.max()
+        before, _side(b), _paired(a, b), higher, like, own, shared.max(), rounding
     )
 
 

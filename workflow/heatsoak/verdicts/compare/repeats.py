@@ -9,7 +9,7 @@ import pandas as pd
 
 from heatsoak.tables import display
 from heatsoak.tables.frames import DEVICE, Tables, without_program
-from heatsoak.verdicts.results import is_uuid, judged, never_zero, starts, with_ids
+from heatsoak.verdicts.results import is_uuid, judged, never_zero, resolutions, starts, with_ids
 
 
 class DeviceRepeats(NamedTuple):
@@ -29,6 +29,8 @@ class DeviceRepeats(NamedTuple):
     metric: str
     unit: str
     better: str
+    resolution: float
+    """See `Metric.resolution`."""
     foreign_load: bool
     """Whether every repeat ran under it."""
     copied: bool
@@ -96,6 +98,7 @@ def reduced(tables: Tables) -> pd.DataFrame:
     table = rows[~number.duplicated()].reset_index(drop=True)
     table = table.assign(
         foreign_load=disturbed.groupby(number).any() & (values.count() == 0),
+        resolution=resolutions(tables, table),
         repeats=values.count(),
         lowest=values.min(),
         highest=values.max(),

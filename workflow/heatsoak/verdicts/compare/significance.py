@@ -53,6 +53,8 @@ class BeforeAfter(NamedTuple):
     """Each device's own, where a history shows it. Otherwise it is assumed."""
     shared_drift: float = 0.0
     """That which all hosts have in common, where a history shows it."""
+    rounding: float = 0.0
+    """The step to which results are rounded, as a share of them. It adds to the minimum effect."""
 
 
 class Change(NamedTuple):
@@ -131,7 +133,8 @@ def judge(pairs: Sequence[BeforeAfter], min_effect: float, drift: float = DRIFT)
         worse, suspect = devices.get(place, (none, none))
         if not pair.paired and len(pair.before.mean) + len(pair.after.mean) > 2:
             worse = _worse_than_old_devices(pair, between_days[place], min_effect)
-        changed = adjusted < FALSE_ALARMS and abs(ratio - 1) > min_effect and not low < 1 < high
+        matters = abs(ratio - 1) > min_effect + pair.rounding
+        changed = adjusted < FALSE_ALARMS and matters and not low < 1 < high
         verdict: Verdict = "inconclusive"
         if len(worse) or (changed and (change > 0) != pair.higher):
             verdict = "worse"
@@ -218,7 +221,8 @@ def _test_devices(
     a, b = pair.before, pair.after
     gain = (b.mean - a.mean) * (1 if pair.higher else -1)
     lost = np.argsort(gain)
-    lost = lost[(gain[lost] < 0) & (np.abs(np.expm1(b.mean - a.mean))[lost] > min_effect)]
+    matters = np.abs(np.expm1(b.mean - a.mean)) > min_effect + pair.rounding
+    lost = lost[(gain[lost] < 0) & matters[lost]]
     if not len(lost):
         return lost, lost
     # The 84th percentile lies one standard deviation above the median. Losses cannot widen this.
@@ -245,7 +249,7 @@ def _worse_than_old_devices(pair: BeforeAfter, between_days: Array, min_effect: 
     old_spread = 1.4826 * np.median(np.abs(old.mean - np.median(old.mean)))
     own_error = np.sqrt(new.squares / np.fmax(new.repeats - 1, 1) / new.repeats)
     noise = np.fmax(own_error, np.fmax(max(old_spread, new_spread), np.sqrt(between_days)))
-    limit = np.fmax(5 * noise, -np.log1p(-max(LEAST_UNPAIRED_LOSS, min_effect)))
+    limit = np.fmax(5 * noise, -np.log1p(-max(LEAST_UNPAIRED_LOSS, min_effect)) + pair.rounding)
     worse = np.flatnonzero(loss > limit)
     return worse[np.argsort(-loss[worse])]
 

@@ -50,6 +50,8 @@ class Like(NamedTuple):
     """Whether more is better."""
     noise: float = 0.0
     """The variance of a result that its repeats show."""
+    rounding: float = 0.0
+    """The step to which results are rounded, as a share of them. It adds to the minimum effect."""
 
 
 class Course(NamedTuple):
@@ -95,6 +97,7 @@ class Courses:
     def __init__(
         self, like: Like, min_effect: float, assumed: float, series: int, groups: int
     ) -> None:
+        min_effect += like.rounding
         self._higher, self._min_effect, self._series = like.higher, min_effect, series
         self._gains = gains = like.results * (1 if like.higher else -1)
         count = gains.shape[1]

@@ -71,6 +71,7 @@ def of(rows: pd.DataFrame, count: int, min_effect: float, drift: float) -> list[
             pd.factorize(last["host"][own])[0],
             newest[own[0]].better == "higher",
             np.nansum(noises[own]) / max(1, np.isfinite(noises[own]).sum()),
+            newest[own[0]].resolution / np.nanmedian(values[own]),
         )
         for own in groups
     ]

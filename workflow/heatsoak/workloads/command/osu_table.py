@@ -9,8 +9,8 @@ from heatsoak.store.outcomes import Scalar
 from heatsoak.workloads.command.printed_table import Row, figure, unlabelled
 
 METRICS = {
-    "bandwidth": Metric("B/s"),
-    "latency": Metric("s", "lower"),
+    "bandwidth": Metric("B/s", resolution=1e4),  # OSU prints two decimals
+    "latency": Metric("s", "lower", resolution=1e-8),
     "message_rate": Metric("1/s", restates=True),
 }
 AXES = {"size": Axis("B", "one message")}
