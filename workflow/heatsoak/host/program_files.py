@@ -60,12 +60,7 @@ class File(NamedTuple):
 
     @property
     def runnable(self) -> bool:
-        return self.starts_with(b"#!", _ELF)
-
-    def starts_with(self, *marks: bytes) -> bool:
-        with suppress(OSError), Path(self.path).open("rb") as content:
-            return content.read(4).startswith(marks)
-        return False
+        return _first_bytes(self).startswith((b"#!", _ELF))
 
     @property
     def digest(self) -> str:
@@ -73,6 +68,13 @@ class File(NamedTuple):
             with suppress(OSError):  # a program may be executable and not readable
                 return sha256(self)[:16]
         return f"{self.size} bytes of {self.mtime_ns}"
+
+
+@lru_cache(maxsize=4096)
+def _first_bytes(file: File) -> bytes:
+    with suppress(OSError), Path(file.path).open("rb") as content:
+        return content.read(len(_ELF))
+    return b""
 
 
 @lru_cache(maxsize=4096)
@@ -120,7 +122,7 @@ class Search:
         search = variables.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH", ""))
         paths = re.findall(r"[^:\s]*/[^:\s]+", variables.get("LD_PRELOAD", ""))
         for file in files:
-            if not file.path.startswith(_SYSTEM) and file.starts_with(_ELF):
+            if not file.path.startswith(_SYSTEM) and _first_bytes(file) == _ELF:
                 paths += self._libraries(file.path, search)
         own = (self._file(path) for path in paths if not path.startswith(_SYSTEM_LIBRARIES))
         return {f"the library {Path(file.path).name}": file for file in own if file}

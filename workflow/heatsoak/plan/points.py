@@ -263,7 +263,7 @@ def _points(
         timed = workload.across(places[0].node_count)
         together = sync_nodes or (span and span.by_node and places[0].node_count > 1)
         sync_group = digest([work_id, group[0].target]) if span else work_id
-        starts_ranks = span or (isinstance(workload, UserProgram) and not sync_nodes)
+        starts_ranks = settings and (span or (not sync_nodes and isinstance(workload, UserProgram)))
         for placement in places:
             point = Point(
                 id=f"{slug}-{digest([work_id, placement.identity])}",
