@@ -145,6 +145,14 @@ def test_accept_allows_for_osus_two_decimals(usual, last, verdict):
     assert verdicts(**logs, last=latency(last)) == dict.fromkeys(logs, "pass") | {"last": verdict}
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "verdict"),
+    [("0.02", "0.03", "not_judged"), ("0.10", "0.12", "not_judged"), ("0.10", "0.13", "fail")],
+)
+def test_rounding_neither_passes_nor_fails_one_of_two_hosts(one, other, verdict):
+    assert verdicts(a=latency(one), b=latency(other)) == {"a": "not_judged", "b": verdict}
+
+
 @pytest.mark.parametrize(("last", "status"), [("0.11", 0), ("0.13", 1)])
 @pytest.mark.parametrize("changed", [1, 4])
 def test_compare_and_history_allow_for_osus_two_decimals(last, status, changed):

@@ -285,7 +285,7 @@ def _against_peers(result: Result, peers: PeerGroup, rules: Accept) -> tuple[Ver
     if limits and result.judged:
         worse = float(fleet_rule.worse(result.value, limits.reference, result.better == "lower"))
     enough = peers.devices >= rules.min_peers and result.judged
-    if limits is None or not (enough or abs(worse) > rules.gross_deviation):
+    if limits is None or not (enough or abs(worse) > rules.gross_deviation + limits.rounding):
         among = display.plural(peers.devices, "device")
         advice = f"Add a floor, or measure {rules.min_peers} or more devices of this model"
         return Verdict.NOT_JUDGED, f"has no floor and too few peers ({among}). {advice}", math.nan

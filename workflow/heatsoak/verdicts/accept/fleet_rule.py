@@ -47,6 +47,8 @@ class Limits(NamedTuple):
     suspect: float
     too_fast: float
     """A result is not believed if it is better by more than this."""
+    rounding: float = 0.0
+    """How far apart the rounding alone can put two values. `fail` and `too_fast` include it."""
 
 
 def limits(points: Sequence[PeerValues], rules: Accept) -> list[Limits]:
@@ -97,6 +99,7 @@ def _point_limits(point: PeerValues, z: float, usual: float, rules: Accept) -> L
             fail=max(least, min(noise, rules.gross_deviation)) + rounding,
             suspect=min(rules.fail_deviation, max(stands_out, rules.suspect_deviation)),
             too_fast=max(least, noise, rules.gross_deviation) + rounding,
+            rounding=rounding,
         )
 
     # The faster group is the fastest quarter, and all that are close to the last of that quarter.
