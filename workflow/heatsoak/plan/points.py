@@ -263,7 +263,9 @@ def _points(
         timed = workload.across(places[0].node_count)
         together = sync_nodes or (span and span.by_node and places[0].node_count > 1)
         sync_group = digest([work_id, group[0].target]) if span else work_id
-        starts_ranks = settings and (span or (not sync_nodes and isinstance(workload, UserProgram)))
+        launcher = ""
+        if settings and (span or (not sync_nodes and isinstance(workload, UserProgram))):
+            launcher = settings.launcher
         for placement in places:
             point = Point(
                 id=f"{slug}-{digest([work_id, placement.identity])}",
@@ -285,7 +287,7 @@ def _points(
                 plugins=plugins,
                 conditions=cell.conditions,
                 node_count=placement.node_count,
-                launcher=settings.launcher if settings and starts_ranks else "",
+                launcher=launcher,
                 auto=options.stop_rule,
             )
             sync_group = sync_group if together else ""

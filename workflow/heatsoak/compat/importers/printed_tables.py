@@ -63,8 +63,10 @@ def missing(records: list[Record]) -> Iterator[Run]:
 
     for host, own in made.items():
         shares = usual(frozenset(work for work in works[host] if len(hosts_with[work]) > 1))
+        if not (lacking := shares.keys() - works[host]):
+            continue
         tests, tables = {*map(_test, own)}, {_work(x, "size") for x in own}
-        for work in sorted(shares.keys() - works[host]):
+        for work in sorted(lacking):
             other = examples[work]
             of_pairs = other.experiment == _OSU and shares[work] == 0.5
             if _test(other) not in tests and not of_pairs:
