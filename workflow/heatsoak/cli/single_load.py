@@ -17,6 +17,8 @@ from heatsoak.store.records import Record
 from heatsoak.units import seconds, show
 
 log = logging.getLogger(__name__)
+_GRACE_S = 2
+"""Once a rank is lost, the time for the others to store their records and say why."""
 
 
 def gpu(index: str | None) -> str:
@@ -43,7 +45,7 @@ def run(
     if count > 1 and not together:
         log.debug("each rank begins by itself: %s", ranks.obstacle())
     with (
-        ranks.joined(count) if together else nullcontext() as group,
+        _joined(count) if together else nullcontext() as group,
         session(out, report=not (group and group.rank)) as current,
     ):
         if group:
@@ -59,6 +61,16 @@ def run(
                     log.warning("%s:%s %s", record.host, outcome.device, warning)
         if group and not group.lost:
             group.gather()  # so that the report has every rank's record
+
+
+@contextmanager
+def _joined(count: int) -> Iterator[ranks.Ranks]:
+    with ranks.joined(count) as group:
+        try:
+            yield group
+        finally:
+            if group.lost:  # mpirun ends every rank once one exits
+                time.sleep(_GRACE_S)
 
 
 @contextmanager
