@@ -97,7 +97,8 @@ class Probe(Project):
     def assert_nothing_lost_or_left(self, before):
         with suppress(AssertionError):
             wait_for(lambda: not self.processes(), "every process to end", 30)
-        assert not [each.info["cmdline"] for each in self.processes()]
+        left = [each.info["cmdline"] for each in self.processes()]
+        assert not left, left
         assert before.items() <= self.records().items()
 
     def troubles(self, table="runs"):
